@@ -1,0 +1,86 @@
+//! Moulin's settings and limits.
+//!
+//! A setting comes from the first of these that has it: a flag, a `MOULIN_*` environment variable,
+//! the TOML file, the default. Loaded settings have been checked, and never show a secret.
+
+mod secret;
+mod sources;
+#[cfg(test)]
+mod tests;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+pub use bytesize::ByteSize;
+use serde::Deserialize;
+
+pub use secret::Secret;
+pub use sources::{ConfigError, Flags};
+
+/// Everything that can be configured. `docs/configuration.md` is the user's view of it.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The folder that holds the catalog, the tables and the internal stages.
+    pub data_dir: PathBuf,
+    /// The address to serve on. Port 0 picks a free port.
+    pub listen: SocketAddr,
+    /// The only folders that `file://` stages may reach.
+    pub allow_dirs: Vec<PathBuf>,
+    /// SQL statements to run at start.
+    pub init_file: Option<PathBuf>,
+    /// The password that the first start gives `ADMIN`. One is generated otherwise.
+    pub admin_password: Option<Secret>,
+    /// The threads that one load or query may use. At least 1.
+    pub threads: usize,
+    /// The memory that running queries share before they spill to disk.
+    pub query_memory: ByteSize,
+    /// The longest record that a file may hold.
+    pub record_size_max: ByteSize,
+    /// How long a watched file must stay unchanged to count as whole, where its close cannot be seen.
+    pub quiet_period_ms: u64,
+    /// How long a request waits for its statement before the client is told to poll.
+    pub long_query_ms: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            data_dir: PathBuf::from("moulin-data"),
+            listen: SocketAddr::from((Ipv4Addr::LOCALHOST, 8642)),
+            allow_dirs: Vec::new(),
+            init_file: None,
+            admin_password: None,
+            threads: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+            query_memory: ByteSize::gib(2),
+            record_size_max: ByteSize::mib(128),
+            quiet_period_ms: 2_000,
+            long_query_ms: 30_000,
+        }
+    }
+}
+
+impl Settings {
+    /// Refuses values of the right type that the server cannot work with.
+    fn check(&self) -> Result<(), ConfigError> {
+        let require = |holds: bool, setting, rule| match holds {
+            true => Ok(()),
+            false => Err(ConfigError::OutOfRange { setting, rule }),
+        };
+        let empty_password = self.admin_password.as_ref().is_some_and(|secret| secret.expose().is_empty());
+        let empty_allow_dir = self.allow_dirs.iter().any(|dir| dir.as_os_str().is_empty());
+        require(!self.data_dir.as_os_str().is_empty(), "data_dir", "must not be empty")?;
+        require(!empty_allow_dir, "allow_dirs", "must not hold an empty path")?;
+        require(!empty_password, "admin_password", "must not be empty")?;
+        require((1..=1024).contains(&self.threads), "threads", "must be from 1 to 1024")?;
+        require(self.query_memory >= ByteSize::mib(1), "query_memory", "must be at least 1 MiB")?;
+        let record_sizes = ByteSize::kib(1)..=ByteSize::gib(1);
+        require(
+            record_sizes.contains(&self.record_size_max),
+            "record_size_max",
+            "must be from 1 KiB to 1 GiB",
+        )?;
+        require(self.long_query_ms > 0, "long_query_ms", "must be at least 1")
+    }
+}

@@ -1,0 +1,115 @@
+//! Where settings come from, and which source wins.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use figment::providers::{Format, Toml};
+use figment::value::{Dict, Map, Value};
+use figment::{Figment, Metadata, Profile, Provider};
+
+use crate::Settings;
+
+/// The settings that the environment may give. Other `MOULIN_*` variables belong to the clients.
+const ENVIRONMENT_KEYS: [&str; 10] = [
+    "data_dir",
+    "listen",
+    "allow_dirs",
+    "init_file",
+    "admin_password",
+    "threads",
+    "query_memory",
+    "record_size_max",
+    "quiet_period_ms",
+    "long_query_ms",
+];
+
+/// The settings given on the command line. What is absent or empty leaves the other sources in force.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub data_dir: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+    pub allow_dirs: Vec<PathBuf>,
+    pub init_file: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read the configuration: {0}")]
+    Unreadable(String),
+    #[error("the setting {setting} {rule}")]
+    OutOfRange { setting: &'static str, rule: &'static str },
+}
+
+impl From<figment::Error> for ConfigError {
+    fn from(error: figment::Error) -> Self {
+        // A TOML syntax error quotes its line, as `3 | key = value`, and the value may be a password.
+        let quotes_source =
+            |line: &str| line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|');
+        let message = error.to_string();
+        let lines: Vec<&str> = message.lines().filter(|line| !quotes_source(line)).map(str::trim).collect();
+        Self::Unreadable(lines.join(" "))
+    }
+}
+
+impl Settings {
+    /// Reads and checks the settings. A `config_file` that is named must exist.
+    pub fn load(config_file: Option<&Path>, flags: Flags) -> Result<Self, ConfigError> {
+        Self::load_with(config_file, |name| std::env::var_os(name), flags)
+    }
+
+    pub(crate) fn load_with(
+        config_file: Option<&Path>,
+        variable: impl Fn(&str) -> Option<OsString>,
+        flags: Flags,
+    ) -> Result<Self, ConfigError> {
+        let file = config_file.map_or_else(Figment::new, |path| Figment::from(Toml::file_exact(path)));
+        // Lossy extraction reads numbers out of the environment's strings.
+        let mut settings: Self = file.merge(Environment::read(variable)?).extract_lossy()?;
+
+        settings.data_dir = flags.data_dir.unwrap_or(settings.data_dir);
+        settings.listen = flags.listen.unwrap_or(settings.listen);
+        settings.init_file = flags.init_file.or(settings.init_file);
+        if !flags.allow_dirs.is_empty() {
+            settings.allow_dirs = flags.allow_dirs;
+        }
+        settings.check()?;
+        Ok(settings)
+    }
+}
+
+/// The `MOULIN_*` variables, as text. Figment's own provider guesses at types, and would turn the
+/// password `007` into `7`.
+struct Environment(Dict);
+
+impl Environment {
+    fn read(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, ConfigError> {
+        let mut values = Dict::new();
+        for key in ENVIRONMENT_KEYS {
+            let name = variable_name(key);
+            let Some(text) = variable(&name) else { continue };
+            let text =
+                text.into_string().map_err(|_| ConfigError::Unreadable(format!("{name} is not UTF-8")))?;
+            let value = match key {
+                "allow_dirs" => Value::from(text.split_terminator(':').collect::<Vec<_>>()),
+                _ => Value::from(text),
+            };
+            values.insert(key.to_owned(), value);
+        }
+        Ok(Self(values))
+    }
+}
+
+impl Provider for Environment {
+    fn metadata(&self) -> Metadata {
+        Metadata::named("the environment").interpolater(|_, keys| variable_name(&keys.join("_")))
+    }
+
+    fn data(&self) -> Result<Map<Profile, Dict>, figment::Error> {
+        Ok(Profile::Default.collect(self.0.clone()))
+    }
+}
+
+fn variable_name(key: &str) -> String {
+    format!("MOULIN_{}", key.to_ascii_uppercase())
+}

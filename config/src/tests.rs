@@ -1,0 +1,112 @@
+use std::path::{Path, PathBuf};
+
+use crate::{ByteSize, ConfigError, Flags, Secret, Settings};
+
+fn load(toml: &str, environment: &[(&str, &str)], flags: Flags) -> Result<Settings, ConfigError> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, toml).unwrap();
+    let variable = |name: &str| environment.iter().find(|(key, _)| *key == name).map(|(_, text)| text.into());
+    Settings::load_with(Some(file.path()), variable, flags)
+}
+
+fn refusal(toml: &str, environment: &[(&str, &str)]) -> String {
+    load(toml, environment, Flags::default()).unwrap_err().to_string()
+}
+
+#[test]
+fn defaults_reach_nothing_beyond_this_machine_and_no_folder() {
+    let settings = Settings::load_with(None, |_| None, Flags::default()).unwrap();
+    assert_eq!(settings.listen.to_string(), "127.0.0.1:8642");
+    assert!(settings.allow_dirs.is_empty());
+    assert!(settings.admin_password.is_none());
+}
+
+#[test]
+fn flags_win_over_the_environment_which_wins_over_the_file() {
+    let toml = "data_dir = 'file'\ninit_file = 'file.sql'\nthreads = 3\nallow_dirs = ['/file']";
+    let environment =
+        [("MOULIN_DATA_DIR", "env"), ("MOULIN_INIT_FILE", "env.sql"), ("MOULIN_ALLOW_DIRS", "/env")];
+    let flags = Flags { data_dir: Some("flag".into()), allow_dirs: vec!["/flag".into()], ..Flags::default() };
+    let settings = load(toml, &environment, flags).unwrap();
+    assert_eq!(settings.data_dir, Path::new("flag"));
+    assert_eq!(settings.allow_dirs, [Path::new("/flag")]);
+    assert_eq!(settings.init_file, Some(PathBuf::from("env.sql")));
+    assert_eq!(settings.threads, 3);
+}
+
+#[test]
+fn the_file_and_the_environment_can_each_give_every_setting() {
+    let expected = Settings {
+        data_dir: "2024".into(),
+        listen: "[::1]:9".parse().unwrap(),
+        allow_dirs: vec!["/a".into(), "/b, c".into()],
+        init_file: Some("init.sql".into()),
+        admin_password: Some(Secret::new("pw")),
+        threads: 7,
+        query_memory: ByteSize::mib(512),
+        record_size_max: ByteSize::b(4096),
+        quiet_period_ms: 5,
+        long_query_ms: 6,
+    };
+    let toml = "data_dir = '2024'\nlisten = '[::1]:9'\nallow_dirs = ['/a', '/b, c']\ninit_file = 'init.sql'
+        admin_password = 'pw'\nthreads = 7\nquery_memory = '512 MiB'\nrecord_size_max = 4096
+        quiet_period_ms = 5\nlong_query_ms = 6";
+    let environment = [
+        ("MOULIN_DATA_DIR", "2024"),
+        ("MOULIN_LISTEN", "[::1]:9"),
+        ("MOULIN_ALLOW_DIRS", "/a:/b, c"),
+        ("MOULIN_INIT_FILE", "init.sql"),
+        ("MOULIN_ADMIN_PASSWORD", "pw"),
+        ("MOULIN_THREADS", "7"),
+        ("MOULIN_QUERY_MEMORY", "512MiB"),
+        ("MOULIN_RECORD_SIZE_MAX", "4096"),
+        ("MOULIN_QUIET_PERIOD_MS", "5"),
+        ("MOULIN_LONG_QUERY_MS", "6"),
+    ];
+    assert_eq!(load(toml, &[], Flags::default()).unwrap(), expected);
+    assert_eq!(load("", &environment, Flags::default()).unwrap(), expected);
+}
+
+#[test]
+fn a_password_in_the_environment_is_taken_as_typed() {
+    for password in ["007", "true", "1.50", "[a, b]", "\"quoted\"", " spaced "] {
+        let settings = load("", &[("MOULIN_ADMIN_PASSWORD", password)], Flags::default()).unwrap();
+        assert_eq!(settings.admin_password.unwrap().expose(), password);
+    }
+}
+
+#[test]
+fn a_password_shows_in_neither_debug_output_nor_errors() {
+    let settings = load("admin_password = 'hunter2'", &[], Flags::default()).unwrap();
+    assert!(!format!("{settings:?}").contains("hunter2"));
+
+    let unquoted = refusal("admin_password = hunter2", &[]);
+    assert!(unquoted.contains("line 1") && !unquoted.contains("hunter2"), "{unquoted}");
+    let number = refusal("admin_password = 918273645", &[]);
+    assert!(number.contains("admin_password") && !number.contains("918273645"), "{number}");
+}
+
+#[test]
+fn a_refusal_names_the_setting() {
+    for (toml, name) in [
+        ("thread = 2", "`thread`"),
+        ("[server]\nport = 2", "`server`"),
+        ("threads = 0", "threads"),
+        ("listen = 'everywhere'", "listen"),
+        ("query_memory = 'lots'", "query_memory"),
+        ("record_size_max = '2 GiB'", "record_size_max"),
+        ("admin_password = ''", "admin_password"),
+    ] {
+        let message = refusal(toml, &[]);
+        assert!(message.contains(name), "{message}");
+    }
+    assert!(refusal("", &[("MOULIN_THREADS", "many")]).contains("MOULIN_THREADS"));
+    assert!(refusal("", &[("MOULIN_ALLOW_DIRS", "/a::/b")]).contains("allow_dirs"));
+}
+
+#[test]
+fn a_missing_file_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let error = Settings::load_with(Some(&folder.path().join("absent.toml")), |_| None, Flags::default());
+    assert!(error.unwrap_err().to_string().contains("absent.toml"));
+}
