@@ -1,0 +1,164 @@
+//! The Parquet file around the pages: one row group, and a footer that holds each column chunk's hash.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::basic::{Compression, Encoding};
+use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::errors::Result;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData,
+};
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
+
+use super::page::Chunk;
+use super::snappy::Compressor;
+
+/// The footer entry that lists the XXH3-64 of each column chunk, as sixteen hexadecimal digits each.
+pub(super) const CHUNK_HASHES_KEY: &str = "moulin.chunk_hashes";
+
+const MAGIC: &[u8] = b"PAR1";
+const FORMAT_VERSION: i32 = 2;
+const CREATED_BY: &str = concat!("moulin version ", env!("CARGO_PKG_VERSION"));
+
+pub(super) struct DictionaryPage {
+    pub bytes: Vec<u8>,
+    pub entries: u32,
+}
+
+pub(super) struct Leaf {
+    pub chunk: Chunk,
+    pub dictionary: Option<DictionaryPage>,
+    pub statistics: Statistics,
+}
+
+/// Top-level fields, and their leaves in the same order.
+#[derive(Default)]
+pub(super) struct Contents {
+    pub fields: Vec<TypePtr>,
+    pub leaves: Vec<Leaf>,
+}
+
+pub(super) struct Written {
+    pub bytes: u64,
+    pub checksum: u64,
+}
+
+/// Writes a whole file, whose pages are in `buffer`. Does not flush `out`.
+pub(super) fn write(
+    contents: Contents,
+    rows: u64,
+    buffer: &Bytes,
+    out: &mut (dyn Write + Send),
+) -> Result<Written> {
+    let root = Type::group_type_builder("schema").with_fields(contents.fields).build()?;
+    let schema = Arc::new(SchemaDescriptor::new(Arc::new(root)));
+
+    out.write_all(MAGIC)?;
+    let mut sink = TrackedWrite::new(Hashing { out, hasher: Xxh3Default::new() });
+    let mut columns = Vec::with_capacity(contents.leaves.len());
+    let mut hashes = String::new();
+    for (leaf, descriptor) in contents.leaves.into_iter().zip(schema.columns()) {
+        columns.push(write_chunk(leaf, descriptor.clone(), buffer, &mut sink)?);
+        sink.flush()?;
+        hashes += &format!("{:016x}", sink.inner().hasher.digest());
+        sink.inner_mut().hasher.reset();
+    }
+
+    let row_group = RowGroupMetaData::builder(schema.clone())
+        .set_num_rows(rows as i64)
+        .set_total_byte_size(columns.iter().map(ColumnChunkMetaData::uncompressed_size).sum())
+        .set_column_metadata(columns)
+        .build()?;
+    let entries = vec![KeyValue::new(CHUNK_HASHES_KEY.to_owned(), hashes)];
+    let file = FileMetaData::new(
+        FORMAT_VERSION,
+        rows as i64,
+        Some(CREATED_BY.to_owned()),
+        Some(entries),
+        schema,
+        None,
+    );
+    let mut footer = Vec::new();
+    ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(file, vec![row_group])).finish()?;
+    sink.write_all(&footer)?;
+    sink.flush()?;
+    Ok(Written { bytes: (MAGIC.len() + sink.bytes_written()) as u64, checksum: xxh3_64(&footer) })
+}
+
+fn write_chunk(
+    leaf: Leaf,
+    descriptor: ColumnDescPtr,
+    buffer: &Bytes,
+    sink: &mut TrackedWrite<Hashing>,
+) -> Result<ColumnChunkMetaData> {
+    let position = |sink: &TrackedWrite<Hashing>| (MAGIC.len() + sink.bytes_written()) as i64;
+    let compressed = leaf.chunk.pages.iter().any(|page| page.raw_bytes.is_some());
+    let start = position(sink);
+    let mut encodings = vec![Encoding::RLE];
+    let mut uncompressed_size = 0;
+
+    let dictionary_offset = leaf.dictionary.is_some().then_some(start);
+    if let Some(dictionary) = leaf.dictionary {
+        encodings.push(Encoding::PLAIN);
+        let page = dictionary_page(dictionary, compressed);
+        uncompressed_size += SerializedPageWriter::new(sink).write_page(page)?.uncompressed_size;
+    }
+    let data_offset = position(sink);
+    for entry in &leaf.chunk.pages {
+        if !encodings.contains(&entry.encoding) {
+            encodings.push(entry.encoding);
+        }
+        uncompressed_size +=
+            SerializedPageWriter::new(sink).write_page(entry.page(buffer))?.uncompressed_size;
+    }
+
+    ColumnChunkMetaData::builder(descriptor)
+        .set_compression(if compressed { Compression::SNAPPY } else { Compression::UNCOMPRESSED })
+        .set_encodings(encodings)
+        .set_num_values(leaf.chunk.rows as i64)
+        .set_dictionary_page_offset(dictionary_offset)
+        .set_data_page_offset(data_offset)
+        .set_total_compressed_size(position(sink) - start)
+        .set_total_uncompressed_size(uncompressed_size as i64)
+        .set_statistics(leaf.statistics)
+        .build()
+}
+
+/// Unlike a data page, a dictionary page cannot opt out of its chunk's compression.
+fn dictionary_page(dictionary: DictionaryPage, compressed: bool) -> CompressedPage {
+    let DictionaryPage { mut bytes, entries } = dictionary;
+    let raw_bytes = bytes.len();
+    if compressed {
+        Compressor::default().compress(&std::mem::take(&mut bytes), &mut bytes);
+    }
+    let page = Page::DictionaryPage {
+        buf: bytes.into(),
+        num_values: entries,
+        encoding: Encoding::PLAIN,
+        is_sorted: false,
+    };
+    CompressedPage::new(page, raw_bytes)
+}
+
+struct Hashing<'a> {
+    out: &'a mut (dyn Write + Send),
+    hasher: Xxh3Default,
+}
+
+impl Write for Hashing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.out.write_all(bytes)?;
+        self.hasher.update(bytes);
+        Ok(bytes.len())
+    }
+
+    /// Stops here, so that hashing the end of a chunk costs no system call.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! Table data: immutable Parquet micro-partitions, written once and read by field id.
+//!
+//! A partition that [`PartitionWriter::finish`] returns is either bytes for the catalog to hold, or a file
+//! that is on disk together with its folder entry. Every byte read back is checked against the partition's
+//! checksum before it is decoded. `docs/storage-format.md` describes the bytes.
+
+mod column;
+mod container;
+mod dictionary;
+mod files;
+mod layout;
+mod numbers;
+mod pack;
+mod page;
+mod prefix;
+mod reader;
+mod snappy;
+mod stats;
+mod strings;
+mod views;
+mod writer;
+
+use bytes::Bytes;
+
+pub use files::PartitionFiles;
+use files::UncommittedFile;
+pub use reader::{PartitionReader, WantedColumn};
+pub use stats::{Bounds, ColumnStats, PartitionStats};
+pub use writer::PartitionWriter;
+
+/// Where a partition's Parquet bytes are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PartitionData {
+    /// In the catalog, with the partition's record.
+    Inline(Bytes),
+    /// In the file with this key.
+    File(String),
+}
+
+/// A written partition that no commit names yet.
+#[derive(Debug)]
+pub struct NewPartition {
+    pub data: PartitionData,
+    pub rows: u64,
+    pub bytes: u64,
+    /// XXH3-64 of the footer, which lists the same hash of every column chunk.
+    pub checksum: u64,
+    pub stats: PartitionStats,
+    file: Option<UncommittedFile>,
+}
+
+impl NewPartition {
+    /// Leaves the file on disk; merely dropping the partition deletes it. Call this before a commit that
+    /// names the partition can reach the disk: should that commit fail, the next start sweeps the file.
+    pub fn keep(self) {
+        if let Some(file) = self.file {
+            file.keep();
+        }
+    }
+}
+
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;

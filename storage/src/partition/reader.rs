@@ -1,0 +1,277 @@
+//! Reads a partition's columns by field id, in the forms that the caller wants.
+//!
+//! Only the footer and the wanted column chunks are fetched, and each is checked against its hash first.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, RecordBatch, new_null_array};
+use arrow::datatypes::{
+    DataType, Decimal64Type, Decimal128Type, Field, FieldRef, Int32Type, Int64Type, Schema,
+    TimestampMicrosecondType,
+};
+use bytes::{Buf, Bytes};
+use moulin_types::form::{pack_tz, to_form, wide_array};
+use moulin_types::{Error, Form, Result, SqlType, Timestamp, TimestampKind, variant};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::reader::{ChunkReader, Length};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::container::CHUNK_HASHES_KEY;
+use super::layout::Companion;
+use super::{PartitionData, PartitionFiles};
+
+/// The footer's length in four bytes, then the magic number.
+const TAIL_BYTES: u64 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WantedColumn {
+    pub field_id: u32,
+    pub sql_type: SqlType,
+    /// Must be wide if the partition's statistics say that the column is.
+    pub form: Form,
+}
+
+/// Yields a row count and one array for each wanted column. A column that the partition lacks is NULL.
+pub struct PartitionReader {
+    batches: ParquetRecordBatchReader,
+    wanted: Vec<WantedColumn>,
+    /// Where each fetched field is in a decoded batch, by field id.
+    positions: HashMap<i32, usize>,
+}
+
+impl PartitionReader {
+    /// Does all the reading from disk, so it blocks; the batches are then decoded from memory.
+    pub fn open(
+        files: &PartitionFiles,
+        data: &PartitionData,
+        checksum: u64,
+        wanted: &[WantedColumn],
+        batch_rows: usize,
+    ) -> Result<Self> {
+        let source = Source::open(files, data)?;
+        let metadata = source.footer(checksum)?;
+        let schema = metadata.file_metadata().schema_descr();
+
+        let mut ids: Vec<i32> = wanted
+            .iter()
+            .flat_map(|column| {
+                let id = column.field_id;
+                [id as i32, Companion::Nanos.field_id(id), Companion::Offset.field_id(id)]
+            })
+            .collect();
+        ids.sort_unstable();
+        let fields = schema.root_schema().get_fields().iter().map(|field| field.get_basic_info().id());
+        let roots: Vec<_> = fields.enumerate().filter(|(_, id)| ids.binary_search(id).is_ok()).collect();
+        let positions = roots.iter().enumerate().map(|(position, &(_, id))| (id, position)).collect();
+        let mask = ProjectionMask::roots(schema, roots.iter().map(|&(root, _)| root));
+
+        let chunks = source.chunks(&metadata, &mask)?;
+        let batches = decoder(chunks, metadata, mask, batch_rows).map_err(Error::internal)?;
+        Ok(Self { batches, wanted: wanted.to_vec(), positions })
+    }
+
+    fn column(&self, batch: &RecordBatch, wanted: WantedColumn) -> Result<ArrayRef> {
+        let field = |id| self.positions.get(&id).map(|&position| batch.column(position));
+        let Some(stored) = field(wanted.field_id as i32) else {
+            return Ok(new_null_array(&wanted.sql_type.arrow_type(wanted.form), batch.num_rows()));
+        };
+        let array: ArrayRef = match wanted.sql_type {
+            SqlType::Number { .. } => match stored.as_primitive_opt::<Decimal64Type>() {
+                Some(narrow) => Arc::new(narrow.reinterpret_cast::<Int64Type>()),
+                None => wide_array(stored.as_primitive::<Decimal128Type>().clone()),
+            },
+            SqlType::Timestamp { kind, .. } => {
+                let [nanos, offsets] = [Companion::Nanos, Companion::Offset]
+                    .map(|companion| field(companion.field_id(wanted.field_id)));
+                timestamps(stored, nanos, offsets, kind)
+            }
+            SqlType::Variant | SqlType::Object | SqlType::Array => {
+                let (_, parts, nulls) = stored.as_struct().clone().into_parts();
+                Arc::new(arrow::array::StructArray::try_new(variant::arrow_fields(), parts, nulls)?)
+            }
+            _ => stored.clone(),
+        };
+        to_form(wanted.sql_type, &array, wanted.form)
+    }
+}
+
+impl Iterator for PartitionReader {
+    type Item = Result<(usize, Vec<ArrayRef>)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.batches.next()?.map_err(Error::from).and_then(|batch| {
+            let arrays = self.wanted.iter().map(|&wanted| self.column(&batch, wanted));
+            Ok((batch.num_rows(), arrays.collect::<Result<_>>()?))
+        }))
+    }
+}
+
+fn timestamps(
+    micros: &ArrayRef,
+    nanos: Option<&ArrayRef>,
+    offsets: Option<&ArrayRef>,
+    kind: TimestampKind,
+) -> ArrayRef {
+    let micros = micros.as_primitive::<TimestampMicrosecondType>();
+    if nanos.is_none() && kind != TimestampKind::Tz {
+        return Arc::new(micros.clone().with_timezone_opt(None::<Arc<str>>));
+    }
+    let [nanos, offsets] = [nanos, offsets].map(|array| {
+        let array = array.map(|array| array.as_primitive::<Int32Type>());
+        move |row| array.filter(|array| array.is_valid(row)).map_or(0, |array| array.value(row))
+    });
+    let values = micros.values().iter().enumerate().map(|(row, &micros)| {
+        let nanos = i128::from(micros) * 1000 + i128::from(nanos(row));
+        match kind {
+            TimestampKind::Tz => pack_tz(Timestamp { nanos, offset_minutes: offsets(row) as i16 }),
+            _ => nanos,
+        }
+    });
+    wide_array(Decimal128Array::new(values.collect(), micros.nulls().cloned()))
+}
+
+fn decoder(
+    chunks: Chunks,
+    metadata: ParquetMetaData,
+    mask: ProjectionMask,
+    batch_rows: usize,
+) -> Result<ParquetRecordBatchReader, ParquetError> {
+    let stored = parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None)?;
+    let schema = Schema::new(stored.fields().iter().map(nearest_form).collect::<Vec<_>>());
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+    let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options)?;
+    ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, metadata)
+        .with_projection(mask)
+        .with_batch_size(batch_rows)
+        .build()
+}
+
+/// The type to decode a field as, so that reaching its form copies nothing.
+fn nearest_form(field: &FieldRef) -> Field {
+    field.as_ref().clone().with_data_type(match field.data_type() {
+        DataType::Utf8 => DataType::Utf8View,
+        DataType::Binary => DataType::BinaryView,
+        &DataType::Decimal128(precision @ ..=18, scale) => DataType::Decimal64(precision, scale),
+        DataType::Struct(parts) => DataType::Struct(parts.iter().map(nearest_form).collect()),
+        other => other.clone(),
+    })
+}
+
+enum Source<'a> {
+    Inline(&'a Bytes),
+    File { key: &'a str, file: File, len: u64 },
+}
+
+impl<'a> Source<'a> {
+    fn open(files: &PartitionFiles, data: &'a PartitionData) -> Result<Self> {
+        match data {
+            PartitionData::Inline(bytes) => Ok(Self::Inline(bytes)),
+            PartitionData::File(key) => File::open(files.path(key))
+                .and_then(|file| Ok(Self::File { key, len: file.metadata()?.len(), file }))
+                .map_err(|cause| Error::io(format_args!("open partition {key}"), cause)),
+        }
+    }
+
+    fn len(&self) -> u64 {
+        match self {
+            Self::Inline(bytes) => bytes.len() as u64,
+            Self::File { len, .. } => *len,
+        }
+    }
+
+    fn damaged(&self) -> Error {
+        let which = match self {
+            Self::Inline(_) => "a partition in the catalog".to_owned(),
+            Self::File { key, .. } => format!("partition {key}"),
+        };
+        Error::internal(format_args!(
+            "{which} does not match its checksum; restore the data folder from a backup"
+        ))
+    }
+
+    fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        match self {
+            _ if range.end > self.len() => Err(self.damaged()),
+            Self::Inline(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
+            Self::File { key, file, .. } => {
+                let mut bytes = vec![0; (range.end - range.start) as usize];
+                file.read_exact_at(&mut bytes, range.start)
+                    .map_err(|cause| Error::io(format_args!("read partition {key}"), cause))?;
+                Ok(bytes.into())
+            }
+        }
+    }
+
+    fn read_checked(&self, range: Range<u64>, hash: u64) -> Result<Bytes> {
+        Some(self.read(range)?).filter(|bytes| xxh3_64(bytes) == hash).ok_or_else(|| self.damaged())
+    }
+
+    fn footer(&self, checksum: u64) -> Result<ParquetMetaData> {
+        let last = |bytes| {
+            self.len().checked_sub(bytes).map(|start| start..self.len()).ok_or_else(|| self.damaged())
+        };
+        let len = self.read(last(TAIL_BYTES)?)?.get_u32_le();
+        let footer = self.read_checked(last(u64::from(len) + TAIL_BYTES)?, checksum)?;
+        ParquetMetaDataReader::decode_metadata(&footer[..len as usize]).map_err(Error::internal)
+    }
+
+    fn chunks(&self, metadata: &ParquetMetaData, mask: &ProjectionMask) -> Result<Chunks> {
+        let mut entries = metadata.file_metadata().key_value_metadata().into_iter().flatten();
+        let hashes =
+            entries.find(|entry| entry.key == CHUNK_HASHES_KEY).and_then(|entry| entry.value.as_deref());
+        let hash = |leaf: usize| u64::from_str_radix(hashes?.get(leaf * 16..(leaf + 1) * 16)?, 16).ok();
+        let leaves = metadata.row_group(0).columns().iter().enumerate();
+        let chunks = leaves.filter(|&(leaf, _)| mask.leaf_included(leaf)).map(|(leaf, column)| {
+            let (start, len) = column.byte_range();
+            Ok((start, self.read_checked(start..start + len, hash(leaf).ok_or_else(|| self.damaged())?)?))
+        });
+        Ok(Chunks { chunks: chunks.collect::<Result<_>>()?, len: self.len() })
+    }
+}
+
+/// The parts of a file that were fetched, in order, each with its offset.
+struct Chunks {
+    chunks: Vec<(u64, Bytes)>,
+    len: u64,
+}
+
+impl Chunks {
+    /// From `start` to the end of its chunk.
+    fn rest(&self, start: u64) -> Result<Bytes, ParquetError> {
+        let earlier = &self.chunks[..self.chunks.partition_point(|&(offset, _)| offset <= start)];
+        match earlier.last() {
+            Some((offset, bytes)) if start - offset <= bytes.len() as u64 => {
+                Ok(bytes.slice((start - offset) as usize..))
+            }
+            _ => Err(ParquetError::EOF(format!("offset {start} is in no fetched column chunk"))),
+        }
+    }
+}
+
+impl Length for Chunks {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl ChunkReader for Chunks {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        self.rest(start).map(Buf::reader)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        self.rest(start)?.get_bytes(0, length)
+    }
+}
