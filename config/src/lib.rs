@@ -18,6 +18,9 @@ use serde::Deserialize;
 pub use secret::Secret;
 pub use sources::{ConfigError, Flags};
 
+/// The longest duration, so that adding one to a clock never overflows.
+const YEAR_MS: u64 = 365 * 24 * 3_600_000;
+
 /// Everything that can be configured. `docs/configuration.md` is the user's view of it.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -42,6 +45,12 @@ pub struct Settings {
     pub quiet_period_ms: u64,
     /// How long a request waits for its statement before the client is told to poll.
     pub long_query_ms: u64,
+    /// How long a session token lasts before the client must renew it.
+    pub session_token_ms: u64,
+    /// How long an unused session, or an unread result, is kept.
+    pub session_idle_ms: u64,
+    /// The disk space that all query results waiting for their clients may take.
+    pub result_disk_max: ByteSize,
 }
 
 impl Default for Settings {
@@ -57,6 +66,9 @@ impl Default for Settings {
             record_size_max: ByteSize::mib(128),
             quiet_period_ms: 2_000,
             long_query_ms: 30_000,
+            session_token_ms: 3_600_000,
+            session_idle_ms: 14_400_000,
+            result_disk_max: ByteSize::gib(16),
         }
     }
 }
@@ -81,6 +93,14 @@ impl Settings {
             "record_size_max",
             "must be from 1 KiB to 1 GiB",
         )?;
-        require(self.long_query_ms > 0, "long_query_ms", "must be at least 1")
+        require(self.quiet_period_ms <= YEAR_MS, "quiet_period_ms", "must be at most a year")?;
+        for (setting, duration_ms) in [
+            ("long_query_ms", self.long_query_ms),
+            ("session_token_ms", self.session_token_ms),
+            ("session_idle_ms", self.session_idle_ms),
+        ] {
+            require((1..=YEAR_MS).contains(&duration_ms), setting, "must be from 1 ms to a year")?;
+        }
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use figment::{Figment, Metadata, Profile, Provider};
 use crate::Settings;
 
 /// The settings that the environment may give. Other `MOULIN_*` variables belong to the clients.
-const ENVIRONMENT_KEYS: [&str; 10] = [
+const ENVIRONMENT_KEYS: &[&str] = &[
     "data_dir",
     "listen",
     "allow_dirs",
@@ -22,6 +22,9 @@ const ENVIRONMENT_KEYS: [&str; 10] = [
     "record_size_max",
     "quiet_period_ms",
     "long_query_ms",
+    "session_token_ms",
+    "session_idle_ms",
+    "result_disk_max",
 ];
 
 /// The settings given on the command line. What is absent or empty leaves the other sources in force.
@@ -85,7 +88,7 @@ struct Environment(Dict);
 impl Environment {
     fn read(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, ConfigError> {
         let mut values = Dict::new();
-        for key in ENVIRONMENT_KEYS {
+        for &key in ENVIRONMENT_KEYS {
             let name = variable_name(key);
             let Some(text) = variable(&name) else { continue };
             let text =

@@ -47,10 +47,14 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
         record_size_max: ByteSize::b(4096),
         quiet_period_ms: 5,
         long_query_ms: 6,
+        session_token_ms: 8,
+        session_idle_ms: 9,
+        result_disk_max: ByteSize::gb(1),
     };
     let toml = "data_dir = '2024'\nlisten = '[::1]:9'\nallow_dirs = ['/a', '/b, c']\ninit_file = 'init.sql'
         admin_password = 'pw'\nthreads = 7\nquery_memory = '512 MiB'\nrecord_size_max = 4096
-        quiet_period_ms = 5\nlong_query_ms = 6";
+        quiet_period_ms = 5\nlong_query_ms = 6\nsession_token_ms = 8\nsession_idle_ms = 9
+        result_disk_max = '1 GB'";
     let environment = [
         ("MOULIN_DATA_DIR", "2024"),
         ("MOULIN_LISTEN", "[::1]:9"),
@@ -62,6 +66,9 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
         ("MOULIN_RECORD_SIZE_MAX", "4096"),
         ("MOULIN_QUIET_PERIOD_MS", "5"),
         ("MOULIN_LONG_QUERY_MS", "6"),
+        ("MOULIN_SESSION_TOKEN_MS", "8"),
+        ("MOULIN_SESSION_IDLE_MS", "9"),
+        ("MOULIN_RESULT_DISK_MAX", "1GB"),
     ];
     assert_eq!(load(toml, &[], Flags::default()).unwrap(), expected);
     assert_eq!(load("", &environment, Flags::default()).unwrap(), expected);
@@ -92,6 +99,7 @@ fn a_refusal_names_the_setting() {
         ("thread = 2", "`thread`"),
         ("[server]\nport = 2", "`server`"),
         ("threads = 0", "threads"),
+        ("session_idle_ms = 9223372036854775807", "session_idle_ms"),
         ("listen = 'everywhere'", "listen"),
         ("query_memory = 'lots'", "query_memory"),
         ("record_size_max = '2 GiB'", "record_size_max"),
