@@ -1,0 +1,92 @@
+//! Exact arithmetic on unscaled integers. Rounding is half away from zero, as in Snowflake.
+
+pub const POWERS_OF_TEN: [i128; 39] = {
+    let mut powers = [1; 39];
+    let mut exponent = 1;
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
+/// `10^exponent`, for an exponent of at most 38.
+#[inline]
+pub fn pow10(exponent: u8) -> i128 {
+    POWERS_OF_TEN[usize::from(exponent)]
+}
+
+#[inline]
+pub fn fits_precision(unscaled: i128, precision: u8) -> bool {
+    unscaled.unsigned_abs() < pow10(precision) as u128
+}
+
+/// How many digits the value has; one for zero.
+pub fn digit_count(unscaled: i128) -> u8 {
+    unscaled.unsigned_abs().checked_ilog10().map_or(1, |log| log as u8 + 1)
+}
+
+/// Rounded division by a divisor that is not zero.
+#[inline]
+pub fn divide_rounded(dividend: i128, divisor: i128) -> i128 {
+    let (quotient, remainder) = (dividend / divisor, (dividend % divisor).unsigned_abs());
+    if remainder >= divisor.unsigned_abs() - remainder {
+        quotient + dividend.signum() * divisor.signum()
+    } else {
+        quotient
+    }
+}
+
+/// The value at another scale, rounded; `None` past 128 bits.
+#[inline]
+pub fn rescale(unscaled: i128, from_scale: u8, to_scale: u8) -> Option<i128> {
+    match to_scale.checked_sub(from_scale) {
+        Some(0) => Some(unscaled),
+        Some(more) => unscaled.checked_mul(pow10(more)),
+        None => Some(divide_rounded(unscaled, pow10(from_scale - to_scale))),
+    }
+}
+
+/// The same number without trailing zeros after the point.
+#[inline]
+pub fn normalize(mut unscaled: i128, mut scale: u8) -> (i128, u8) {
+    // An odd number needs no 128-bit division.
+    while scale > 0 && unscaled & 1 == 0 && unscaled % 10 == 0 {
+        unscaled /= 10;
+        scale -= 1;
+    }
+    (unscaled, scale)
+}
+
+/// The nearest float.
+#[inline]
+pub fn to_float(unscaled: i128, scale: u8) -> f64 {
+    // Both operands are exact here, so the one division rounds correctly.
+    if unscaled.unsigned_abs() < 1 << 53 && scale <= 18 {
+        return unscaled as i64 as f64 / pow10(scale) as i64 as f64;
+    }
+    fast_float2::parse(format!("{unscaled}e-{scale}")).expect("digits and an exponent are a float")
+}
+
+/// The float's shortest decimal form, rounded to `scale`; `None` if it is not finite or has over 38 digits.
+pub fn from_float(float: f64, scale: u8) -> Option<i128> {
+    let mut digits = ryu::Buffer::new();
+    crate::parse::number(digits.format(float).as_bytes(), crate::SqlType::PRECISION_MAX, scale).ok()
+}
+
+/// Appends the number with exactly `scale` decimals.
+pub fn write(out: &mut String, unscaled: i128, scale: u8) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(unscaled.unsigned_abs());
+    let scale = usize::from(scale);
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+    if unscaled < 0 {
+        out.push('-');
+    }
+    out.push_str(if whole.is_empty() { "0" } else { whole });
+    if scale > 0 {
+        out.push('.');
+        out.extend(std::iter::repeat_n('0', scale - fraction.len()));
+        out.push_str(fraction);
+    }
+}

@@ -1,0 +1,199 @@
+//! Date and time format models such as `YYYY-MM-DD HH24:MI:SS.FF3`, for both reading and writing.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use crate::calendar::{self, CivilDate, MONTH_NAMES, NANOS_PER_SECOND, WEEKDAY_NAMES};
+use crate::parse::scanner::{Parts, Scanner, offset_minutes};
+use crate::{Error, ErrorCode, Result, Timestamp};
+
+/// Two-digit years are read as this year or one of the 99 after it, as by Snowflake's default.
+const CENTURY_START: u32 = 1970;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Element {
+    Year,
+    ShortYear,
+    Month,
+    ShortMonthName,
+    MonthName,
+    Day,
+    Weekday,
+    Hour24,
+    Hour12,
+    Meridiem,
+    Minute,
+    Second,
+    Fraction {
+        digits: u8,
+    },
+    /// A whole offset, which is written `Z` for UTC.
+    Zone {
+        separator: &'static str,
+    },
+    ZoneHour,
+    ZoneMinute,
+    Literal(String),
+}
+
+/// Longer names come before the names that they start with.
+const ELEMENT_NAMES: [(&str, Element); 20] = [
+    ("YYYY", Element::Year),
+    ("UUUU", Element::Year),
+    ("YY", Element::ShortYear),
+    ("MMMM", Element::MonthName),
+    ("MM", Element::Month),
+    ("MON", Element::ShortMonthName),
+    ("DD", Element::Day),
+    ("DY", Element::Weekday),
+    ("HH24", Element::Hour24),
+    ("HH12", Element::Hour12),
+    ("HH", Element::Hour24),
+    ("AM", Element::Meridiem),
+    ("PM", Element::Meridiem),
+    ("MI", Element::Minute),
+    ("SS", Element::Second),
+    ("FF", Element::Fraction { digits: 9 }),
+    ("TZH:TZM", Element::Zone { separator: ":" }),
+    ("TZHTZM", Element::Zone { separator: "" }),
+    ("TZH", Element::ZoneHour),
+    ("TZM", Element::ZoneMinute),
+];
+
+/// Cheap to clone.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct FormatModel {
+    text: Arc<str>,
+    elements: Arc<[Element]>,
+}
+
+impl FormatModel {
+    /// Elements may be in any letter case. Other characters, and whatever is in double quotes, stand for
+    /// themselves.
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut elements = Vec::new();
+        let mut rest = text;
+        while let Some(first) = rest.chars().next() {
+            let mut scanner = Scanner(rest.as_bytes());
+            if let Some((_, element)) = ELEMENT_NAMES.iter().find(|(name, _)| scanner.eat(name)) {
+                elements.push(match element {
+                    Element::Fraction { .. } => {
+                        Element::Fraction { digits: scanner.number(1, 1).unwrap_or(9) as u8 }
+                    }
+                    other => other.clone(),
+                });
+                rest = &rest[rest.len() - scanner.0.len()..];
+                continue;
+            }
+            let (literal, after) = match rest.strip_prefix('"') {
+                Some(quoted) => quoted.split_once('"').ok_or_else(|| {
+                    Error::new(
+                        ErrorCode::BadValue,
+                        format!("Bad format model '{text}': missing closing quote"),
+                    )
+                })?,
+                None => rest.split_at(first.len_utf8()),
+            };
+            elements.push(Element::Literal(literal.to_owned()));
+            rest = after;
+        }
+        Ok(Self { text: text.into(), elements: elements.into() })
+    }
+
+    /// An input format, where `AUTO` is `None`.
+    pub fn parse_input(text: &str) -> Result<Option<Self>> {
+        if text.eq_ignore_ascii_case("AUTO") { Ok(None) } else { Self::parse(text).map(Some) }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// Appends the wall clock that `local` shows at its offset.
+    pub fn write(&self, out: &mut String, local: Timestamp) {
+        let (days, nanos_of_day) = calendar::split_day(local.wall_nanos());
+        let date = CivilDate::from_days(days);
+        let month_name = MONTH_NAMES[date.month as usize - 1];
+        let seconds = (nanos_of_day / NANOS_PER_SECOND) as u32;
+        let hour = seconds / 3600;
+        let offset = u32::from(local.offset_minutes.unsigned_abs());
+        let sign = if local.offset_minutes < 0 { '-' } else { '+' };
+        for element in self.elements.iter() {
+            match element {
+                Element::Year if date.year < 0 => drop(write!(out, "{:05}", date.year)),
+                Element::Year => write_padded(out, date.year as u32, 4),
+                Element::ShortYear => write_padded(out, date.year.rem_euclid(100) as u32, 2),
+                Element::Month => write_padded(out, date.month, 2),
+                Element::ShortMonthName => out.push_str(&month_name[..3]),
+                Element::MonthName => out.push_str(month_name),
+                Element::Day => write_padded(out, date.day, 2),
+                Element::Weekday => out.push_str(WEEKDAY_NAMES[calendar::weekday(days) as usize]),
+                Element::Hour24 => write_padded(out, hour, 2),
+                Element::Hour12 => write_padded(out, (hour + 11) % 12 + 1, 2),
+                Element::Meridiem => out.push_str(if hour < 12 { "AM" } else { "PM" }),
+                Element::Minute => write_padded(out, seconds / 60 % 60, 2),
+                Element::Second => write_padded(out, seconds % 60, 2),
+                Element::Fraction { digits } => {
+                    write_padded(out, (nanos_of_day % NANOS_PER_SECOND) as u32, 9);
+                    out.truncate(out.len() - usize::from(9 - digits));
+                }
+                Element::Zone { .. } if offset == 0 => out.push('Z'),
+                Element::Zone { separator } => {
+                    drop(write!(out, "{sign}{:02}{separator}{:02}", offset / 60, offset % 60))
+                }
+                Element::ZoneHour => drop(write!(out, "{sign}{:02}", offset / 60)),
+                Element::ZoneMinute => write_padded(out, offset % 60, 2),
+                Element::Literal(text) => out.push_str(text),
+            }
+        }
+    }
+
+    pub(crate) fn read(&self, text: &[u8]) -> Option<Parts> {
+        let mut scanner = Scanner(text);
+        let mut parts = Parts::EPOCH;
+        let (mut sign, mut zone_hours) = (1, 0);
+        for element in self.elements.iter() {
+            match element {
+                Element::Year => parts.date.year = scanner.number(1, 4)? as i32,
+                Element::ShortYear => {
+                    let years_after_start = (scanner.number(1, 2)? + 100 - CENTURY_START % 100) % 100;
+                    parts.date.year = (CENTURY_START + years_after_start) as i32;
+                }
+                Element::Month => parts.date.month = scanner.number(1, 2)?,
+                Element::ShortMonthName | Element::MonthName => parts.date.month = scanner.month_name()?,
+                Element::Day => parts.date.day = scanner.number(1, 2)?,
+                Element::Weekday => scanner.weekday_name()?,
+                Element::Hour24 | Element::Hour12 => parts.hour = scanner.number(1, 2)?,
+                Element::Meridiem => parts.afternoon = Some(scanner.meridiem()?),
+                Element::Minute => parts.minute = scanner.number(1, 2)?,
+                Element::Second => parts.second = scanner.number(1, 2)?,
+                Element::Fraction { .. } => parts.nanos = scanner.fraction()?,
+                Element::Zone { .. } | Element::ZoneHour if scanner.eat("Z") => {
+                    parts.offset_minutes = Some(0)
+                }
+                Element::Zone { separator } => {
+                    (sign, zone_hours) = (scanner.sign()?, scanner.number(1, 2)?);
+                    scanner.expect(separator)?;
+                    parts.offset_minutes = Some(offset_minutes(sign, zone_hours, scanner.number(2, 2)?)?);
+                }
+                Element::ZoneHour => {
+                    (sign, zone_hours) = (scanner.sign()?, scanner.number(1, 2)?);
+                    parts.offset_minutes = Some(offset_minutes(sign, zone_hours, 0)?);
+                }
+                Element::ZoneMinute => {
+                    parts.offset_minutes = Some(offset_minutes(sign, zone_hours, scanner.number(2, 2)?)?);
+                }
+                Element::Literal(space) if space == " " => scanner.skip_spaces(),
+                Element::Literal(literal) => scanner.expect(literal)?,
+            }
+        }
+        scanner.is_done().then_some(parts)
+    }
+}
+
+fn write_padded(out: &mut String, number: u32, width: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number);
+    out.extend(std::iter::repeat_n('0', width.saturating_sub(digits.len())));
+    out.push_str(digits);
+}

@@ -1,0 +1,98 @@
+//! The session's or file format's choices about how values are written as text.
+
+use std::sync::{Arc, LazyLock};
+
+use jiff::tz::TimeZone;
+
+use crate::{Error, ErrorCode, FormatModel, Result, TimestampKind};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum BinaryFormat {
+    #[default]
+    Hex,
+    Base64,
+    Utf8,
+}
+
+impl BinaryFormat {
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name.to_ascii_uppercase().as_str() {
+            "HEX" => Some(Self::Hex),
+            "BASE64" => Some(Self::Base64),
+            "UTF8" | "UTF-8" => Some(Self::Utf8),
+            _ => None,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hex => "HEX",
+            Self::Base64 => "BASE64",
+            Self::Utf8 => "UTF8",
+        }
+    }
+}
+
+/// Cheap to clone. An input format of `None` is AUTO.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TextFormats {
+    pub time_zone: TimeZone,
+    pub date_input: Option<FormatModel>,
+    pub time_input: Option<FormatModel>,
+    pub timestamp_input: Option<FormatModel>,
+    pub binary_input: BinaryFormat,
+    pub date_output: FormatModel,
+    pub time_output: FormatModel,
+    pub timestamp_ntz_output: FormatModel,
+    pub timestamp_ltz_output: FormatModel,
+    pub timestamp_tz_output: FormatModel,
+    pub binary_output: BinaryFormat,
+}
+
+impl TextFormats {
+    pub const DATE_OUTPUT_DEFAULT: &str = "YYYY-MM-DD";
+    pub const TIME_OUTPUT_DEFAULT: &str = "HH24:MI:SS";
+    pub const TIMESTAMP_NTZ_OUTPUT_DEFAULT: &str = "YYYY-MM-DD HH24:MI:SS.FF3";
+    pub const TIMESTAMP_OUTPUT_DEFAULT: &str = "YYYY-MM-DD HH24:MI:SS.FF3 TZHTZM";
+
+    /// One shared copy of the defaults.
+    pub fn standard() -> &'static Arc<Self> {
+        static STANDARD: LazyLock<Arc<TextFormats>> = LazyLock::new(|| {
+            let model = |text| FormatModel::parse(text).expect("the default formats are valid");
+            Arc::new(TextFormats {
+                time_zone: TimeZone::UTC,
+                date_input: None,
+                time_input: None,
+                timestamp_input: None,
+                binary_input: BinaryFormat::Hex,
+                date_output: model(TextFormats::DATE_OUTPUT_DEFAULT),
+                time_output: model(TextFormats::TIME_OUTPUT_DEFAULT),
+                timestamp_ntz_output: model(TextFormats::TIMESTAMP_NTZ_OUTPUT_DEFAULT),
+                timestamp_ltz_output: model(TextFormats::TIMESTAMP_OUTPUT_DEFAULT),
+                timestamp_tz_output: model(TextFormats::TIMESTAMP_OUTPUT_DEFAULT),
+                binary_output: BinaryFormat::Hex,
+            })
+        });
+        &STANDARD
+    }
+
+    /// Looks up an IANA name such as `Europe/Paris`.
+    pub fn time_zone_named(name: &str) -> Result<TimeZone> {
+        TimeZone::get(name)
+            .map_err(|_| Error::new(ErrorCode::BadValue, format!("Unknown timezone: '{name}'")))
+    }
+
+    pub fn timestamp_output(&self, kind: TimestampKind) -> &FormatModel {
+        match kind {
+            TimestampKind::Ntz => &self.timestamp_ntz_output,
+            TimestampKind::Ltz => &self.timestamp_ltz_output,
+            TimestampKind::Tz => &self.timestamp_tz_output,
+        }
+    }
+}
+
+impl Default for TextFormats {
+    fn default() -> Self {
+        Self::clone(Self::standard())
+    }
+}

@@ -1,0 +1,103 @@
+//! Builds Arrow view columns that point into the input where they can, and can drop their last rows.
+
+use arrow::array::make_view;
+use arrow::buffer::{Buffer, ScalarBuffer};
+
+/// A view holds this many bytes itself.
+const INLINE_BYTES_MAX: usize = 12;
+
+/// Views address a buffer with 32 bits, so a buffer of copies is closed well before that.
+const BUFFER_BYTES_MAX: usize = 1 << 30;
+
+#[derive(Debug, Default)]
+pub(crate) struct Views {
+    views: Vec<u128>,
+    /// The first is the source, if there is one.
+    closed: Vec<Buffer>,
+    copies: Vec<u8>,
+    source_addresses: std::ops::Range<usize>,
+}
+
+impl Views {
+    pub fn len(&self) -> usize {
+        self.views.len()
+    }
+
+    pub fn reserve(&mut self, rows: usize) {
+        self.views.reserve(rows);
+    }
+
+    /// Values that lie within `source` will be referred to and not copied. Call it before the first value.
+    pub fn borrow_from(&mut self, source: &Buffer) {
+        assert!(self.views.is_empty() && source.len() <= i32::MAX as usize);
+        self.source_addresses = source.as_ptr().addr()..source.as_ptr().addr() + source.len();
+        self.closed = vec![source.clone()];
+    }
+
+    /// A view of `bytes` that may be pushed any number of times.
+    #[inline]
+    pub fn store(&mut self, bytes: &[u8]) -> u128 {
+        let address = bytes.as_ptr().addr();
+        // The width of the inline read below counts as part of the value, to keep it within the source.
+        if address >= self.source_addresses.start
+            && address + bytes.len().max(16) <= self.source_addresses.end
+        {
+            let offset = address - self.source_addresses.start;
+            let head = u128::from_le_bytes(*self.closed[0][offset..].first_chunk().expect("checked above"));
+            let length = bytes.len() as u128;
+            return if bytes.len() <= INLINE_BYTES_MAX {
+                (head & ((1 << (8 * bytes.len())) - 1)) << 32 | length
+            } else {
+                (offset as u128) << 96 | u128::from(head as u32) << 32 | length
+            };
+        }
+        self.copy(bytes)
+    }
+
+    fn copy(&mut self, bytes: &[u8]) -> u128 {
+        if bytes.len() <= INLINE_BYTES_MAX {
+            return make_view(bytes, 0, 0);
+        }
+        if self.copies.len() > BUFFER_BYTES_MAX {
+            self.closed.push(Buffer::from_vec(std::mem::take(&mut self.copies)));
+        }
+        let view = make_view(bytes, self.closed.len() as u32, self.copies.len() as u32);
+        self.copies.extend_from_slice(bytes);
+        view
+    }
+
+    /// Adds a row: a view from [`Self::store`], or zero for an empty value.
+    #[inline]
+    pub fn push_view(&mut self, view: u128) {
+        self.views.push(view);
+    }
+
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8]) {
+        let view = self.store(bytes);
+        self.views.push(view);
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.views.truncate(len);
+    }
+
+    /// The views and the buffers that they point into.
+    pub fn finish(&mut self) -> (ScalarBuffer<u128>, Vec<Buffer>) {
+        let Self { views, mut closed, copies, .. } = std::mem::take(self);
+        if !copies.is_empty() {
+            closed.push(Buffer::from_vec(copies));
+        }
+        (views.into(), closed)
+    }
+
+    pub fn finish_binary(
+        &mut self,
+        nulls: Option<arrow::buffer::NullBuffer>,
+    ) -> arrow::array::BinaryViewArray {
+        let (views, buffers) = self.finish();
+        assert!(nulls.as_ref().is_none_or(|nulls| nulls.len() == views.len()));
+        // SAFETY: every view is zero or was made by `store` for these buffers, and the lengths agree.
+        unsafe { arrow::array::BinaryViewArray::new_unchecked(views, buffers, nulls) }
+    }
+}
