@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 
-use super::views::{INLINE_BYTES_MAX, Views};
+use super::views::Views;
 
 const ENTRIES_MAX: usize = 1 << 15;
 const BYTES_MAX: usize = 1 << 20;
@@ -67,7 +67,7 @@ impl Dictionary {
 
     fn assign_codes(&mut self, views: &Views, codes: &mut [u32]) -> Option<()> {
         let rows = views.raw().iter().zip(codes).enumerate();
-        if views.raw().iter().all(|&view| view as u32 <= INLINE_BYTES_MAX) {
+        if views.all_inline() {
             for (row, (&view, code)) in rows {
                 *code = self.code((view >> 32, view << 120), views, row, false)?;
             }

@@ -4,7 +4,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::ToByteSlice;
 
 /// Values up to this long are held inside their view.
-pub(super) const INLINE_BYTES_MAX: u32 = 12;
+const INLINE_BYTES_MAX: u32 = 12;
 
 pub(super) struct Views<'a> {
     views: &'a [u128],
@@ -24,6 +24,10 @@ impl<'a> Views<'a> {
 
     pub fn raw(&self) -> &'a [u128] {
         self.views
+    }
+
+    pub fn all_inline(&self) -> bool {
+        self.sources.len() == 1 || self.views.iter().all(|&view| view as u32 <= INLINE_BYTES_MAX)
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::buffer::Buffer;
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 use moulin_types::form::to_form;
@@ -254,11 +255,19 @@ fn join(column: &Column, index: usize, batches: &[RecordBatch]) -> Result<ArrayR
 
 /// At least the size that some rows take once encoded. Views may share bytes, so it can far exceed the array's.
 fn input_bytes(array: &dyn Array, start: usize, len: usize) -> usize {
-    let lengths = |views: &[u128]| views[start..start + len].iter().map(|&view| view as u32 as usize).sum();
+    // Without data buffers, every value is inside its view.
+    let lengths = |views: &[u128], buffers: &[Buffer]| match buffers {
+        [] => 0,
+        _ => views[start..start + len].iter().map(|&view| view as u32 as usize).sum(),
+    };
     16 * len
         + match array.data_type() {
-            DataType::Utf8View => lengths(array.as_string_view().views()),
-            DataType::BinaryView => lengths(array.as_binary_view().views()),
+            DataType::Utf8View => {
+                lengths(array.as_string_view().views(), array.as_string_view().data_buffers())
+            }
+            DataType::BinaryView => {
+                lengths(array.as_binary_view().views(), array.as_binary_view().data_buffers())
+            }
             DataType::Struct(_) => {
                 array.as_struct().columns().iter().map(|part| input_bytes(part, start, len)).sum()
             }
