@@ -1,0 +1,242 @@
+//! What a pipe has yet to load, and what it need not look at again.
+//!
+//! All of it belongs to the pipe's name, through a [`PipeKey`] that outlives replacing the pipe, and none
+//! of it to the pipe's table. Every notice of a file bumps its entry's counter, and a commit removes or
+//! defers only the counter that it read, so a file that changes while it loads is looked at again.
+
+#[cfg(test)]
+mod tests;
+
+use jiff::Timestamp;
+use moulin_types::Result;
+
+use crate::catalog::sql::{Row, integer_cell};
+use crate::ledger::PipeKey;
+use crate::{ObjectId, Reader, Transaction};
+
+/// Why a file is queued. Of several causes, an entry keeps the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// An event or a listing showed it.
+    Noticed,
+    /// `ALTER PIPE REFRESH` asked for it, so it loads even if it is older than the pipe.
+    Refreshed,
+    /// A client named it, so it is also a fault if the file is not there.
+    Named,
+}
+
+integer_cell!(Cause, |cause| cause as i64, |number| {
+    [Cause::Noticed, Cause::Refreshed, Cause::Named].into_iter().find(|cause| *cause as i64 == number)
+});
+
+/// Word that a file may need loading.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub key: String,
+    pub cause: Cause,
+    /// Whether the notice also says that the file's writer is done.
+    pub finished: bool,
+    pub received_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub notice: Notice,
+    /// `None` for a notice that is dealt with straight away and has not been queued.
+    counter: Option<u64>,
+    /// How often the entry has been deferred since its last notice.
+    pub attempts: u32,
+    /// The file's stamp when it was last deferred to see whether it stays still.
+    pub observed: Option<String>,
+}
+
+impl From<Notice> for Entry {
+    fn from(notice: Notice) -> Self {
+        Self { notice, counter: None, attempts: 0, observed: None }
+    }
+}
+
+impl Entry {
+    fn from_row(row: &Row) -> Result<Self> {
+        let notice =
+            Notice { key: row.get(0)?, cause: row.get(1)?, finished: row.get(2)?, received_at: row.get(3)? };
+        Ok(Self { notice, counter: row.get(4)?, attempts: row.get(5)?, observed: row.get(6)? })
+    }
+}
+
+macro_rules! select_entries {
+    ($rest:literal) => {
+        concat!(
+            "SELECT file_key, cause, finished, received_at, counter, attempts, observed \
+             FROM pipe_entries WHERE pipe_key = ?1 ",
+            $rest
+        )
+    };
+}
+
+macro_rules! insert_entry {
+    ($on_conflict:literal) => {
+        concat!(
+            "INSERT INTO pipe_entries (pipe_key, file_key, counter, cause, finished, received_at, due_at, \
+             attempts, observed) VALUES (?1, ?2, 1, ?3, ?4, ?5, ?6, ?7, ?8) \
+             ON CONFLICT (pipe_key, file_key) ",
+            $on_conflict
+        )
+    };
+}
+
+impl Reader {
+    /// `None` once the pipe has been replaced or forgotten.
+    pub fn pipe_key(&self, pipe: ObjectId) -> Result<Option<PipeKey>> {
+        let sql = "SELECT pipe_key FROM pipe_queues WHERE pipe_id = ?1";
+        self.query_opt(sql, &[&pipe], |row| row.get(0).map(PipeKey))
+    }
+
+    pub fn remembers_pipe(&self, pipe: PipeKey) -> Result<bool> {
+        Ok(self.query_opt("SELECT 1 FROM pipe_queues WHERE pipe_key = ?1", &[&pipe.0], |_| Ok(()))?.is_some())
+    }
+
+    /// The keys of dropped pipes that [`Transaction::forget_pipe`] has not cleared away yet.
+    pub fn dropped_pipes(&self) -> Result<Vec<PipeKey>> {
+        let sql = "SELECT pipe_key FROM pipe_queues JOIN objects ON objects.id = pipe_id \
+                   WHERE removed_version IS NOT NULL";
+        self.query_rows(sql, &[], |row| row.get(0).map(PipeKey))
+    }
+
+    /// The entries whose turn has come, those that have waited longest first.
+    pub fn due_entries(&self, pipe: PipeKey, now: Timestamp, limit: u32) -> Result<Vec<Entry>> {
+        // An entry that was never deferred is due even if the clock has been set back.
+        let sql = select_entries!("AND (due_at <= ?2 OR attempts = 0) ORDER BY due_at LIMIT ?3");
+        self.query_rows(sql, &[&pipe.0, &now, &limit], Entry::from_row)
+    }
+
+    pub fn is_deferred(&self, pipe: PipeKey, key: &str) -> Result<bool> {
+        let sql = select_entries!("AND file_key = ?2 AND attempts > 0");
+        Ok(self.query_opt(sql, &[&pipe.0, &key], |_| Ok(()))?.is_some())
+    }
+
+    pub fn next_due(&self, pipe: PipeKey) -> Result<Option<Timestamp>> {
+        self.query_one("SELECT MIN(due_at) FROM pipe_entries WHERE pipe_key = ?1", &[&pipe.0], |row| {
+            row.get(0)
+        })
+    }
+
+    pub fn queue_length(&self, pipe: PipeKey) -> Result<u64> {
+        self.query_one("SELECT COUNT(*) FROM pipe_entries WHERE pipe_key = ?1", &[&pipe.0], |row| row.get(0))
+    }
+
+    pub fn oldest_entry(&self, pipe: PipeKey) -> Result<Option<Entry>> {
+        self.query_opt(select_entries!("ORDER BY received_at, file_key LIMIT 1"), &[&pipe.0], Entry::from_row)
+    }
+
+    pub fn in_baseline(&self, pipe: PipeKey, stamp: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM pipe_baseline WHERE pipe_key = ?1 AND stamp = ?2";
+        Ok(self.query_opt(sql, &[&pipe.0, &stamp], |_| Ok(()))?.is_some())
+    }
+
+    pub fn has_seen(&self, pipe: PipeKey, url: &str, stamp: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM pipe_seen WHERE pipe_key = ?1 AND url = ?2 AND stamp = ?3";
+        Ok(self.query_opt(sql, &[&pipe.0, &url, &stamp], |_| Ok(()))?.is_some())
+    }
+}
+
+impl Transaction<'_> {
+    /// Gives a new pipe its key: that of the pipe that it replaces, or one that was never used.
+    pub fn assign_pipe_key(&self, pipe: ObjectId, replaced: Option<ObjectId>) -> Result<PipeKey> {
+        let inherited = replaced.map(|replaced| self.pipe_key(replaced)).transpose()?.flatten();
+        let key = inherited.unwrap_or(PipeKey(pipe.0.cast_signed()));
+        self.execute(
+            "INSERT INTO pipe_queues (pipe_key, pipe_id) VALUES (?1, ?2) \
+             ON CONFLICT (pipe_key) DO UPDATE SET pipe_id = excluded.pipe_id",
+            &[&key.0, &pipe],
+        )?;
+        Ok(key)
+    }
+
+    pub fn forget_pipe(&self, pipe: PipeKey) -> Result<()> {
+        for sql in [
+            "DELETE FROM pipe_entries WHERE pipe_key = ?1",
+            "DELETE FROM pipe_baseline WHERE pipe_key = ?1",
+            "DELETE FROM pipe_seen WHERE pipe_key = ?1",
+            "DELETE FROM pipe_queues WHERE pipe_key = ?1",
+        ] {
+            self.execute(sql, &[&pipe.0])?;
+        }
+        self.forget_pipe_loads(pipe)
+    }
+
+    /// Queues the file, or bumps its entry and makes it due at once.
+    pub fn enqueue(&self, pipe: PipeKey, notice: &Notice) -> Result<()> {
+        let sql = insert_entry!(
+            "DO UPDATE SET counter = pipe_entries.counter + 1, finished = excluded.finished, \
+             cause = CASE WHEN excluded.cause > pipe_entries.cause \
+                 THEN excluded.cause ELSE pipe_entries.cause END, \
+             due_at = CASE WHEN pipe_entries.attempts = 0 THEN pipe_entries.due_at ELSE excluded.due_at END, \
+             attempts = 0, observed = NULL"
+        );
+        self.insert_entry(sql, pipe, notice, notice.received_at, 0, None)
+    }
+
+    /// Removes the entry, unless there has been another notice since it was read.
+    pub fn dequeue(&self, pipe: PipeKey, entry: &Entry) -> Result<()> {
+        let sql = "DELETE FROM pipe_entries WHERE pipe_key = ?1 AND file_key = ?2 AND counter = ?3";
+        self.execute(sql, &[&pipe.0, &entry.notice.key, &entry.counter]).map(drop)
+    }
+
+    /// Leaves the entry in the queue as it is, or puts it there.
+    pub fn keep(&self, pipe: PipeKey, entry: &Entry) -> Result<()> {
+        self.insert_entry(insert_entry!("DO NOTHING"), pipe, &entry.notice, entry.notice.received_at, 0, None)
+    }
+
+    /// Keeps the entry for later, unless there has been another notice since it was read.
+    pub fn defer(
+        &self,
+        pipe: PipeKey,
+        entry: &Entry,
+        until: Timestamp,
+        observed: Option<&str>,
+    ) -> Result<()> {
+        let attempts = entry.attempts.saturating_add(1);
+        let Some(counter) = entry.counter else {
+            return self.insert_entry(
+                insert_entry!("DO NOTHING"),
+                pipe,
+                &entry.notice,
+                until,
+                attempts,
+                observed,
+            );
+        };
+        self.execute(
+            "UPDATE pipe_entries SET due_at = ?4, attempts = ?5, observed = ?6 \
+             WHERE pipe_key = ?1 AND file_key = ?2 AND counter = ?3",
+            &[&pipe.0, &entry.notice.key, &counter, &until, &attempts, &observed],
+        )
+        .map(drop)
+    }
+
+    pub fn add_to_baseline(&self, pipe: PipeKey, stamp: &str) -> Result<()> {
+        let sql = "INSERT INTO pipe_baseline (pipe_key, stamp) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+        self.execute(sql, &[&pipe.0, &stamp]).map(drop)
+    }
+
+    pub fn mark_seen(&self, pipe: PipeKey, url: &str, stamp: &str) -> Result<()> {
+        let sql = "INSERT INTO pipe_seen (pipe_key, url, stamp) VALUES (?1, ?2, ?3) \
+                   ON CONFLICT (pipe_key, url) DO UPDATE SET stamp = excluded.stamp";
+        self.execute(sql, &[&pipe.0, &url, &stamp]).map(drop)
+    }
+
+    fn insert_entry(
+        &self,
+        sql: &str,
+        pipe: PipeKey,
+        notice: &Notice,
+        due_at: Timestamp,
+        attempts: u32,
+        observed: Option<&str>,
+    ) -> Result<()> {
+        let Notice { key, cause, finished, received_at } = notice;
+        self.execute(sql, &[&pipe.0, key, cause, finished, received_at, &due_at, &attempts, &observed])
+            .map(drop)
+    }
+}
