@@ -1,0 +1,297 @@
+//! Group commit: every change that waited shares one database transaction and one sync.
+//!
+//! Each change runs under its own savepoint and gets its own version, so an error or a panic fails that
+//! change alone. Nobody hears of success before the sync. A partition's file is deleted only once it is
+//! certain that no commit names it.
+
+use std::cell::{Cell, RefCell};
+use std::future::IntoFuture;
+use std::mem;
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::JoinHandle;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use moulin_types::{Error, Result};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::reader::Reader;
+use super::sql::{Connection, FromCell, Params};
+use crate::partition::{NewPartition, PartitionData};
+
+/// Changes beyond this many wait to be queued, and a group is never larger.
+const QUEUED_CHANGES_MAX: usize = 256;
+
+/// One change's view of the catalog: everything committed or grouped before it, and its own writes.
+pub struct Transaction<'a> {
+    reader: &'a Reader,
+    version: u64,
+    now: Timestamp,
+    partitions: RefCell<Vec<NewPartition>>,
+    changed_objects: Cell<bool>,
+}
+
+impl Deref for Transaction<'_> {
+    type Target = Reader;
+
+    fn deref(&self) -> &Reader {
+        self.reader
+    }
+}
+
+impl Transaction<'_> {
+    /// The version that this change commits as.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The time to record for this change.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// Returns the number of rows changed.
+    pub(crate) fn execute(&self, sql: &str, params: Params) -> Result<u64> {
+        self.connection()?.execute(sql, params)
+    }
+
+    /// Runs a statement whose RETURNING clause gives one value.
+    pub(crate) fn execute_returning<T: FromCell>(&self, sql: &str, params: Params) -> Result<T> {
+        self.connection()?.query_one(sql, params, |row| row.get(0))
+    }
+
+    pub(super) fn next_in(&self, counter: &str) -> Result<u64> {
+        next_in(self.connection()?, counter)
+    }
+
+    pub(super) fn note_object_change(&self) {
+        self.changed_objects.set(true);
+    }
+
+    /// Takes over the decision whether the partition's file stays.
+    pub(super) fn hold_until_outcome(&self, partition: NewPartition) {
+        if matches!(partition.data, PartitionData::File(_)) {
+            self.partitions.borrow_mut().push(partition);
+        }
+    }
+
+    /// Refuses once the database has rolled back by itself, when a write would commit on its own.
+    fn connection(&self) -> Result<&Connection> {
+        let connection = &self.reader.connection;
+        if connection.in_transaction() { Ok(connection) } else { Err(rolled_back()) }
+    }
+}
+
+fn next_in(connection: &Connection, counter: &str) -> Result<u64> {
+    let sql = "UPDATE counters SET value = value + 1 WHERE name = ?1 RETURNING value";
+    connection.query_one(sql, &[&counter], |row| row.get(0))
+}
+
+fn rolled_back() -> Error {
+    Error::io("write the catalog", "the transaction was rolled back")
+}
+
+/// A change to commit. Nothing happens until it is awaited or [waited for](Self::wait); once queued, it
+/// runs to its end even if the caller goes away.
+#[must_use = "nothing is committed until this is awaited or waited for"]
+pub struct Commit<'a, T>(BoxFuture<'a, Result<T>>);
+
+impl<T> Commit<'_, T> {
+    /// Blocks this thread until the change is durable or has failed.
+    pub fn wait(self) -> Result<T> {
+        futures::executor::block_on(tokio::task::unconstrained(self.0))
+    }
+}
+
+impl<'a, T> IntoFuture for Commit<'a, T> {
+    type Output = Result<T>;
+    type IntoFuture = BoxFuture<'a, Result<T>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.0
+    }
+}
+
+/// A queued change with its result's type erased.
+trait Change: Send {
+    fn apply(&mut self, tx: &Transaction) -> Result<()>;
+    fn reply(self: Box<Self>, outcome: Result<()>);
+}
+
+struct TypedChange<F, T> {
+    change: Option<F>,
+    value: Option<T>,
+    caller: oneshot::Sender<Result<T>>,
+}
+
+impl<F: FnOnce(&Transaction) -> Result<T> + Send, T: Send> Change for TypedChange<F, T> {
+    fn apply(&mut self, tx: &Transaction) -> Result<()> {
+        let change = self.change.take().expect("a change is applied once");
+        self.value = Some(change(tx)?);
+        Ok(())
+    }
+
+    fn reply(self: Box<Self>, outcome: Result<()>) {
+        let Self { value, caller, .. } = *self;
+        // The caller may have stopped waiting.
+        let _ = caller.send(outcome.map(|()| value.expect("only an applied change commits")));
+    }
+}
+
+/// The handle of the thread that writes the catalog. Dropping it finishes what is queued.
+pub(crate) struct Committer {
+    queue: Option<mpsc::Sender<Box<dyn Change>>>,
+    thread: Option<JoinHandle<()>>,
+    object_changes: watch::Receiver<u64>,
+}
+
+impl Committer {
+    pub(crate) fn start(connection: Connection) -> Result<Self> {
+        let (queue, mut waiting) = mpsc::channel(QUEUED_CHANGES_MAX);
+        let (announce, object_changes) = watch::channel(0);
+        let mut writer = Writer { reader: Reader { connection }, in_doubt: Vec::new(), announce };
+        let thread = std::thread::Builder::new()
+            .name("commit".to_owned())
+            .spawn(move || {
+                let mut group = Vec::new();
+                while waiting.blocking_recv_many(&mut group, QUEUED_CHANGES_MAX) > 0 {
+                    writer.commit_group(mem::take(&mut group));
+                }
+            })
+            .map_err(|error| Error::io("start the commit thread", error))?;
+        Ok(Self { queue: Some(queue), thread: Some(thread), object_changes })
+    }
+
+    pub(crate) fn commit<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Transaction) -> Result<T> + Send + 'static,
+    ) -> Commit<'_, T> {
+        let queue = self.queue.as_ref().expect("only drop closes the queue");
+        let stopped = || Error::internal("the commit thread has stopped");
+        let submit = async move {
+            let (caller, reply) = oneshot::channel();
+            let change = Box::new(TypedChange { change: Some(change), value: None, caller });
+            queue.send(change).await.map_err(|_| stopped())?;
+            reply.await.map_err(|_| stopped())?
+        };
+        Commit(submit.boxed())
+    }
+
+    pub(crate) fn object_changes(&self) -> watch::Receiver<u64> {
+        self.object_changes.clone()
+    }
+}
+
+impl Drop for Committer {
+    fn drop(&mut self) {
+        self.queue = None;
+        // A change may own the store's last handle, and a thread cannot wait for itself.
+        let thread = self.thread.take().filter(|thread| thread.thread().id() != std::thread::current().id());
+        if thread.is_some_and(|thread| thread.join().is_err()) {
+            tracing::error!("the commit thread panicked");
+        }
+    }
+}
+
+struct Writer {
+    reader: Reader,
+    /// Partitions of commits that reported failure but may be on disk all the same.
+    in_doubt: Vec<NewPartition>,
+    announce: watch::Sender<u64>,
+}
+
+/// What the applied changes of a group leave to do once its outcome is known.
+#[derive(Default)]
+struct Effects {
+    applied: usize,
+    partitions: Vec<NewPartition>,
+    last_object_change: Option<u64>,
+}
+
+impl Writer {
+    fn commit_group(&mut self, mut group: Vec<Box<dyn Change>>) {
+        let mut results = Vec::with_capacity(group.len());
+        let outcome = self.apply_all(&mut group, &mut results).and_then(|effects| self.finish(effects));
+        let connection = &self.reader.connection;
+        if connection.in_transaction()
+            && let Err(error) = connection.execute("ROLLBACK", &[])
+        {
+            tracing::error!(%error, "the catalog could not roll back");
+        }
+        // A change's own error may rest on an earlier change of the group, so it stands only if that does.
+        let mut results = results.into_iter();
+        for change in group {
+            change.reply(outcome.clone().and_then(|()| results.next().expect("every change was tried")));
+        }
+    }
+
+    fn apply_all(&self, group: &mut [Box<dyn Change>], results: &mut Vec<Result<()>>) -> Result<Effects> {
+        let connection = &self.reader.connection;
+        let mut effects = Effects::default();
+        connection.begin_write()?;
+        for change in group {
+            connection.execute("SAVEPOINT change", &[])?;
+            let tx = Transaction {
+                reader: &self.reader,
+                version: next_in(connection, "version")?,
+                now: Timestamp::now(),
+                partitions: RefCell::default(),
+                changed_objects: Cell::new(false),
+            };
+            let result = catch_unwind(AssertUnwindSafe(|| change.apply(&tx)))
+                .unwrap_or_else(|_| Err(Error::internal("a catalog change panicked")));
+            if !connection.in_transaction() {
+                return Err(result.err().filter(Error::is_transient).unwrap_or_else(rolled_back));
+            }
+            if result.is_ok() {
+                effects.applied += 1;
+                effects.partitions.append(&mut tx.partitions.borrow_mut());
+                if tx.changed_objects.get() {
+                    effects.last_object_change = Some(tx.version);
+                }
+            } else {
+                connection.execute("ROLLBACK TO SAVEPOINT change", &[])?;
+            }
+            connection.execute("RELEASE SAVEPOINT change", &[])?;
+            results.push(result);
+        }
+        Ok(effects)
+    }
+
+    fn finish(&mut self, effects: Effects) -> Result<()> {
+        if effects.applied == 0 {
+            return Ok(());
+        }
+        if let Err(error) = self.reader.connection.execute("COMMIT", &[]) {
+            // The log may hold the whole commit, and recovery after a crash would then keep it.
+            self.in_doubt.extend(effects.partitions);
+            return Err(Error::io("confirm the commit, which may or may not have happened", error));
+        }
+        effects.partitions.into_iter().for_each(NewPartition::keep);
+        self.settle_doubts();
+        if let Some(version) = effects.last_object_change {
+            self.announce.send_replace(version);
+        }
+        Ok(())
+    }
+
+    /// A durable commit fixes the outcome of every earlier one, so the catalog can now be asked.
+    fn settle_doubts(&mut self) {
+        for partition in mem::take(&mut self.in_doubt) {
+            let unnamed = matches!(&partition.data, PartitionData::File(key)
+                if matches!(self.reader.names_file(key), Ok(false)));
+            if !unnamed {
+                partition.keep();
+            }
+        }
+    }
+}
+
+impl Drop for Writer {
+    /// What is still in doubt is left to the next start's sweep.
+    fn drop(&mut self) {
+        self.in_doubt.drain(..).for_each(NewPartition::keep);
+    }
+}

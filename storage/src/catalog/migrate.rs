@@ -1,0 +1,52 @@
+//! The catalog's format version, and the steps from each version to the next.
+//!
+//! All missing steps run in one transaction, so a crash leaves the old format or the newest. A released
+//! step never changes: a new format is a new step at the end.
+
+use moulin_types::{Error, ErrorCode, Result};
+
+use super::sql::Connection;
+
+/// Step `n` takes the format from version `n` to `n + 1`.
+pub(crate) const STEPS: &[&str] = &[concat!(
+    include_str!("schema.sql"),
+    include_str!("../ledger/schema.sql"),
+    include_str!("../pipe_queue/schema.sql"),
+)];
+
+/// The catalog's format version, which is 0 for an empty database.
+pub(crate) fn format_version(connection: &Connection) -> Result<u64> {
+    if !connection.has_table("catalog_format")? {
+        return Ok(0);
+    }
+    connection.query_one("SELECT version FROM catalog_format", &[], |row| row.get(0))
+}
+
+/// Brings the catalog to the format after `steps`. After an error the connection must be closed, which
+/// rolls back.
+pub(crate) fn migrate(connection: &Connection, steps: &[&str]) -> Result<()> {
+    connection.begin_write()?;
+    let (found, newest) = (format_version(connection)?, steps.len() as u64);
+    let Some(missing) = steps.get(found as usize..) else {
+        return Err(Error::new(
+            ErrorCode::Invalid,
+            format!(
+                "The catalog has format {found}, but this version of Moulin knows only formats up to {newest}. \
+             Use a newer version."
+            ),
+        ));
+    };
+    if found == 0 {
+        connection.run(
+            "CREATE TABLE catalog_format (version BIGINT NOT NULL, starts BIGINT NOT NULL);
+             INSERT INTO catalog_format (version, starts) VALUES (0, 0)",
+        )?;
+    }
+    for step in missing {
+        connection.run(step)?;
+    }
+    // Counting starts makes this a real write. Its sync covers any commit that a killed server wrote
+    // but never synced, which is visible from now on and so must not be lost later.
+    connection.execute("UPDATE catalog_format SET version = ?1, starts = starts + 1", &[&newest])?;
+    connection.run("COMMIT")
+}

@@ -1,0 +1,10 @@
+//! The catalog: one SQL database that holds every object, table version and load record.
+
+pub(crate) mod commit;
+pub(crate) mod migrate;
+pub(crate) mod object;
+pub(crate) mod reader;
+pub(crate) mod sql;
+pub(crate) mod table;
+#[cfg(test)]
+mod tests;

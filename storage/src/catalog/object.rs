@@ -1,0 +1,262 @@
+//! Named objects: databases, schemas, and what they hold.
+//!
+//! An id is never reused, and a replaced object gets a new one, so work that was prepared for an object
+//! cannot land in its successor. A dropped object stays as history, but no lookup finds it.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use moulin_types::{Error, ObjectName, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::commit::Transaction;
+use super::reader::Reader;
+use super::sql::{Cell, FromCell, Row, ToParam, integer_cell, to_json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectId(pub u64);
+
+impl ObjectId {
+    /// The parent of databases, users and warehouses.
+    pub const ACCOUNT: Self = Self(0);
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+integer_cell!(ObjectId, |id| id.0.cast_signed(), |number| Some(ObjectId(number.cast_unsigned())));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ObjectKind {
+    Database,
+    Schema,
+    Table,
+    Stage,
+    FileFormat,
+    Pipe,
+    User,
+    Warehouse,
+}
+
+impl ObjectKind {
+    const ALL: [Self; 8] = [
+        Self::Database,
+        Self::Schema,
+        Self::Table,
+        Self::Stage,
+        Self::FileFormat,
+        Self::Pipe,
+        Self::User,
+        Self::Warehouse,
+    ];
+
+    /// The kind as it starts a message. The catalog stores this text, so it must not change.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Database => "Database",
+            Self::Schema => "Schema",
+            Self::Table => "Table",
+            Self::Stage => "Stage",
+            Self::FileFormat => "File format",
+            Self::Pipe => "Pipe",
+            Self::User => "User",
+            Self::Warehouse => "Warehouse",
+        }
+    }
+}
+
+impl ToParam for ObjectKind {
+    fn to_param(&self) -> Cell<'_> {
+        Cell::Text(self.label())
+    }
+}
+
+impl FromCell for ObjectKind {
+    fn from_cell(cell: Cell<'_>) -> Option<Self> {
+        let Cell::Text(label) = cell else { return None };
+        Self::ALL.into_iter().find(|kind| kind.label() == label)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Object {
+    pub id: ObjectId,
+    pub kind: ObjectKind,
+    pub parent: ObjectId,
+    pub name: String,
+    /// The owning role.
+    pub owner: String,
+    pub comment: Option<String>,
+    pub created_at: Timestamp,
+    definition: String,
+}
+
+impl Object {
+    /// What the object's kind keeps about it; for a table, its [`TableSchema`](crate::TableSchema).
+    pub fn definition<T: DeserializeOwned>(&self) -> Result<T> {
+        // The parser's message may quote the definition, which may hold secrets.
+        serde_json::from_str(&self.definition)
+            .map_err(|_| Error::internal(format!("the definition of {self:?} is unreadable")))
+    }
+
+    /// Changes this copy; [`Transaction::update_object`] stores it.
+    pub fn set_definition(&mut self, definition: &impl Serialize) -> Result<()> {
+        self.definition = to_json(definition)?;
+        Ok(())
+    }
+
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            id: row.get(0)?,
+            kind: row.get(1)?,
+            parent: row.get(2)?,
+            name: row.get(3)?,
+            owner: row.get(4)?,
+            comment: row.get(5)?,
+            created_at: row.get(6)?,
+            definition: row.get(7)?,
+        })
+    }
+}
+
+/// Leaves out the definition, which may hold secrets.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} (id {})", self.kind.label(), self.name, self.id)
+    }
+}
+
+/// An object that has no id yet.
+#[derive(Clone)]
+pub struct NewObject {
+    pub kind: ObjectKind,
+    pub parent: ObjectId,
+    pub name: String,
+    pub owner: String,
+    pub comment: Option<String>,
+    definition: String,
+}
+
+impl NewObject {
+    pub fn new(
+        kind: ObjectKind,
+        parent: ObjectId,
+        name: &str,
+        owner: &str,
+        definition: &impl Serialize,
+    ) -> Result<Self> {
+        let definition = to_json(definition)?;
+        Ok(Self { kind, parent, name: name.to_owned(), owner: owner.to_owned(), comment: None, definition })
+    }
+}
+
+macro_rules! select_live {
+    ($condition:literal) => {
+        concat!(
+            "SELECT id, kind, parent_id, name, owner, comment, created_at, definition FROM objects \
+             WHERE removed_version IS NULL AND ",
+            $condition
+        )
+    };
+}
+
+impl Reader {
+    pub fn object(&self, id: ObjectId) -> Result<Option<Object>> {
+        self.query_opt(select_live!("id = ?1"), &[&id], Object::from_row)
+    }
+
+    pub fn lookup(&self, kind: ObjectKind, parent: ObjectId, name: &str) -> Result<Option<Object>> {
+        let sql = select_live!("parent_id = ?1 AND kind = ?2 AND name = ?3");
+        self.query_opt(sql, &[&parent, &kind, &name], Object::from_row)
+    }
+
+    /// The objects of one kind under `parent`, by name.
+    pub fn list(&self, kind: ObjectKind, parent: ObjectId) -> Result<Vec<Object>> {
+        let sql = select_live!("parent_id = ?1 AND kind = ?2 ORDER BY name");
+        self.query_rows(sql, &[&parent, &kind], Object::from_row)
+    }
+
+    /// The objects of one kind in the whole account, by name.
+    pub fn list_all(&self, kind: ObjectKind) -> Result<Vec<Object>> {
+        self.query_rows(select_live!("kind = ?1 ORDER BY name"), &[&kind], Object::from_row)
+    }
+
+    /// The object's name, qualified by as many parents as it has.
+    pub fn full_name(&self, object: &Object) -> Result<ObjectName> {
+        let parent = self.object(object.parent)?;
+        let grandparent = match &parent {
+            Some(parent) => self.object(parent.parent)?,
+            None => None,
+        };
+        Ok(ObjectName {
+            database: grandparent.map(|database| database.name),
+            schema: parent.map(|schema| schema.name),
+            name: object.name.clone(),
+        })
+    }
+}
+
+impl Transaction<'_> {
+    /// Fails if the name is taken or the parent is gone.
+    pub fn create_object(&self, new: NewObject) -> Result<Object> {
+        let NewObject { kind, parent, name, owner, comment, definition } = new;
+        if parent != ObjectId::ACCOUNT && self.object(parent)?.is_none() {
+            return Err(Error::not_found("The parent of", &name));
+        }
+        if self.lookup(kind, parent, &name)?.is_some() {
+            return Err(Error::already_exists(&name));
+        }
+        let (id, created_at) = (ObjectId(self.next_in("object")?), self.now());
+        self.execute(
+            "INSERT INTO objects (id, kind, parent_id, name, owner, comment, created_at, definition, \
+             added_version) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+            &[&id, &kind, &parent, &name, &owner, &comment, &created_at, &definition, &self.version()],
+        )?;
+        if kind == ObjectKind::Table {
+            self.create_table_head(id)?;
+        }
+        self.note_object_change();
+        Ok(Object { id, kind, parent, name, owner, comment, created_at, definition })
+    }
+
+    /// Creates the object, dropping any of the same name.
+    pub fn replace_object(&self, new: NewObject) -> Result<Object> {
+        if let Some(old) = self.lookup(new.kind, new.parent, &new.name)? {
+            self.drop_object(&old)?;
+        }
+        self.create_object(new)
+    }
+
+    /// Stores the object's comment and definition.
+    pub fn update_object(&self, object: &Object) -> Result<()> {
+        let changed = self.execute(
+            "UPDATE objects SET comment = ?2, definition = ?3 WHERE id = ?1 AND removed_version IS NULL",
+            &[&object.id, &object.comment, &object.definition],
+        )?;
+        if changed == 0 {
+            return Err(Error::not_found(object.kind.label(), &object.name));
+        }
+        self.note_object_change();
+        Ok(())
+    }
+
+    /// Drops the object and everything inside it.
+    pub fn drop_object(&self, object: &Object) -> Result<()> {
+        if object.kind == ObjectKind::Table {
+            self.drop_ledger(object.id)?;
+        }
+        for child in self.query_rows(select_live!("parent_id = ?1"), &[&object.id], Object::from_row)? {
+            self.drop_object(&child)?;
+        }
+        self.execute(
+            "UPDATE objects SET removed_version = ?2 WHERE id = ?1 AND removed_version IS NULL",
+            &[&object.id, &self.version()],
+        )?;
+        self.note_object_change();
+        Ok(())
+    }
+}

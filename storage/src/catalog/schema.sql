@@ -1,0 +1,52 @@
+-- The last value handed out by each sequence.
+CREATE TABLE counters (
+    name TEXT PRIMARY KEY,
+    value BIGINT NOT NULL
+);
+INSERT INTO counters (name, value) VALUES ('version', 0), ('object', 0), ('partition', 0);
+
+-- A dropped object keeps its row. Objects of the account itself have parent 0.
+CREATE TABLE objects (
+    id BIGINT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    parent_id BIGINT NOT NULL,
+    name TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    comment TEXT,
+    created_at BIGINT NOT NULL,
+    definition TEXT NOT NULL,
+    added_version BIGINT NOT NULL,
+    removed_version BIGINT
+);
+CREATE UNIQUE INDEX live_objects_by_name ON objects (parent_id, kind, name) WHERE removed_version IS NULL;
+CREATE INDEX live_objects_by_kind ON objects (kind, name) WHERE removed_version IS NULL;
+
+-- Running totals, so that neither a commit nor SHOW TABLES reads a table's partitions.
+CREATE TABLE table_heads (
+    table_id BIGINT PRIMARY KEY,
+    next_row_id BIGINT NOT NULL,
+    row_count BIGINT NOT NULL,
+    byte_count BIGINT NOT NULL
+);
+
+-- A partition without a file key has its bytes in inline_partitions.
+CREATE TABLE partitions (
+    id BIGINT PRIMARY KEY,
+    table_id BIGINT NOT NULL,
+    added_version BIGINT NOT NULL,
+    removed_version BIGINT,
+    first_row_id BIGINT NOT NULL,
+    row_count BIGINT NOT NULL,
+    byte_count BIGINT NOT NULL,
+    checksum BIGINT NOT NULL,
+    key_id TEXT,
+    file_key TEXT,
+    stats TEXT NOT NULL
+);
+CREATE INDEX live_partitions ON partitions (table_id, first_row_id) WHERE removed_version IS NULL;
+CREATE UNIQUE INDEX partitions_by_file ON partitions (file_key) WHERE file_key IS NOT NULL;
+
+CREATE TABLE inline_partitions (
+    partition_id BIGINT PRIMARY KEY,
+    parquet BYTEA NOT NULL
+);

@@ -1,0 +1,289 @@
+//! The thin adapter between the catalog's logic and its SQL database.
+//!
+//! Only this module knows that the database is SQLite. Everything else writes portable SQL with
+//! numbered parameters (`?1`, `?2`) and passes values through [`ToParam`] and [`FromCell`]:
+//!
+//! ```text
+//! tx.execute("UPDATE t SET a = ?2 WHERE id = ?1", &[&id, &name])?;
+//! reader.query_rows("SELECT a FROM t WHERE id > ?1", &[&id], |row| row.get::<String>(0))?;
+//! ```
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use moulin_types::{Error, Result};
+use rusqlite::OpenFlags;
+use rusqlite::types::ValueRef;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+const CACHED_STATEMENTS_MAX: usize = 128;
+
+/// A value on its way into or out of the database.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Cell<'a> {
+    Null,
+    Integer(i64),
+    Text(&'a str),
+    Blob(&'a [u8]),
+}
+
+pub(crate) trait ToParam {
+    fn to_param(&self) -> Cell<'_>;
+}
+
+pub(crate) trait FromCell: Sized {
+    /// `None` if the cell holds something else.
+    fn from_cell(cell: Cell<'_>) -> Option<Self>;
+}
+
+pub(crate) type Params<'a> = &'a [&'a dyn ToParam];
+
+/// One row of a query's result.
+pub(crate) struct Row<'a>(&'a rusqlite::Row<'a>);
+
+impl Row<'_> {
+    pub(crate) fn get<T: FromCell>(&self, column: usize) -> Result<T> {
+        let cell = match self.0.get_ref(column).map_err(database_error)? {
+            ValueRef::Null => Some(Cell::Null),
+            ValueRef::Integer(number) => Some(Cell::Integer(number)),
+            ValueRef::Text(text) => str::from_utf8(text).ok().map(Cell::Text),
+            ValueRef::Blob(bytes) => Some(Cell::Blob(bytes)),
+            ValueRef::Real(_) => None,
+        };
+        cell.and_then(T::from_cell).ok_or_else(|| {
+            Error::internal(format!("catalog column {column} does not hold a {}", std::any::type_name::<T>()))
+        })
+    }
+}
+
+/// Reads a TEXT column that [`to_json`] wrote.
+pub(crate) struct Json<T>(pub(crate) T);
+
+pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(Error::internal)
+}
+
+pub(crate) struct Connection(rusqlite::Connection);
+
+impl Connection {
+    /// Opens the one connection that writes. Each of its commits is synced before it returns.
+    pub(crate) fn open_writer(path: &Path) -> Result<Self> {
+        let connection = Self::open(path)?;
+        connection.run("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+        let mode: String = connection.query_one("PRAGMA journal_mode = WAL", &[], |row| row.get(0))?;
+        if mode != "wal" {
+            return Err(Error::io("keep a write-ahead log", path.display()));
+        }
+        // The limit shrinks the log again after a burst. Savepoints journal in memory, which keeps
+        // table data out of the system's temporary folder.
+        connection.run("PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY")?;
+        Ok(connection)
+    }
+
+    pub(crate) fn open_reader(path: &Path) -> Result<Self> {
+        let connection = Self::open(path)?;
+        connection.run("PRAGMA query_only = ON")?;
+        Ok(connection)
+    }
+
+    fn open(path: &Path) -> Result<Self> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = rusqlite::Connection::open_with_flags(path, flags).map_err(database_error)?;
+        connection.busy_timeout(BUSY_TIMEOUT).map_err(database_error)?;
+        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS_MAX);
+        Ok(Self(connection))
+    }
+
+    /// Starts a transaction that holds the write lock until it ends.
+    pub(crate) fn begin_write(&self) -> Result<()> {
+        self.execute("BEGIN IMMEDIATE", &[]).map(drop)
+    }
+
+    /// False after some failures, such as a full disk, on which the database rolls back by itself.
+    pub(crate) fn in_transaction(&self) -> bool {
+        !self.0.is_autocommit()
+    }
+
+    pub(crate) fn has_table(&self, name: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ?1";
+        Ok(self.query_opt(sql, &[&name], |_| Ok(()))?.is_some())
+    }
+
+    /// Runs a script of statements without parameters.
+    pub(crate) fn run(&self, script: &str) -> Result<()> {
+        self.0.execute_batch(script).map_err(database_error)
+    }
+
+    /// Returns the number of rows changed.
+    pub(crate) fn execute(&self, sql: &str, params: Params) -> Result<u64> {
+        let mut statement = self.0.prepare_cached(sql).map_err(database_error)?;
+        Ok(statement.execute(bind(params)).map_err(database_error)? as u64)
+    }
+
+    pub(crate) fn query_rows<T>(
+        &self,
+        sql: &str,
+        params: Params,
+        mut read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut statement = self.0.prepare_cached(sql).map_err(database_error)?;
+        let mut rows = statement.query(bind(params)).map_err(database_error)?;
+        let mut values = Vec::new();
+        while let Some(row) = rows.next().map_err(database_error)? {
+            values.push(read(&Row(row))?);
+        }
+        Ok(values)
+    }
+
+    /// The first row, if any.
+    pub(crate) fn query_opt<T>(
+        &self,
+        sql: &str,
+        params: Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let mut statement = self.0.prepare_cached(sql).map_err(database_error)?;
+        let mut rows = statement.query(bind(params)).map_err(database_error)?;
+        rows.next().map_err(database_error)?.map(|row| read(&Row(row))).transpose()
+    }
+
+    /// The first row of a query that always has one.
+    pub(crate) fn query_one<T>(
+        &self,
+        sql: &str,
+        params: Params,
+        read: impl FnOnce(&Row) -> Result<T>,
+    ) -> Result<T> {
+        self.query_opt(sql, params, read)?.ok_or_else(|| Error::internal(format!("no row for: {sql}")))
+    }
+}
+
+fn bind<'a>(params: Params<'a>) -> impl rusqlite::Params + 'a {
+    rusqlite::params_from_iter(params.iter().map(|param| match param.to_param() {
+        Cell::Null => ValueRef::Null,
+        Cell::Integer(number) => ValueRef::Integer(number),
+        Cell::Text(text) => ValueRef::Text(text.as_bytes()),
+        Cell::Blob(bytes) => ValueRef::Blob(bytes),
+    }))
+}
+
+/// Faults of the machine are transient, so that pipes wait for them to be mended. The rest are bugs.
+fn database_error(error: rusqlite::Error) -> Error {
+    use rusqlite::ErrorCode::*;
+    match error.sqlite_error_code() {
+        Some(
+            DatabaseBusy
+            | DatabaseLocked
+            | OutOfMemory
+            | ReadOnly
+            | SystemIoFailure
+            | DiskFull
+            | CannotOpen
+            | FileLockingProtocolFailed
+            | PermissionDenied,
+        ) => Error::io("use the catalog", error),
+        _ => Error::internal(format!("catalog: {error}")),
+    }
+}
+
+/// Stores a type as a BIGINT.
+macro_rules! integer_cell {
+    ($type:ty, $encode:expr, $decode:expr) => {
+        impl $crate::catalog::sql::ToParam for $type {
+            fn to_param(&self) -> $crate::catalog::sql::Cell<'_> {
+                let encode: fn($type) -> i64 = $encode;
+                $crate::catalog::sql::Cell::Integer(encode(*self))
+            }
+        }
+
+        impl $crate::catalog::sql::FromCell for $type {
+            fn from_cell(cell: $crate::catalog::sql::Cell<'_>) -> Option<Self> {
+                let $crate::catalog::sql::Cell::Integer(number) = cell else { return None };
+                let decode: fn(i64) -> Option<Self> = $decode;
+                decode(number)
+            }
+        }
+    };
+}
+pub(crate) use integer_cell;
+
+integer_cell!(i64, |number| number, Some);
+integer_cell!(u32, i64::from, |number| number.try_into().ok());
+integer_cell!(bool, i64::from, |number| Some(number != 0));
+// Bit for bit, so that hashes fit. SQL compares such values correctly only below 2^63.
+integer_cell!(u64, u64::cast_signed, |number| Some(number.cast_unsigned()));
+// Nanoseconds, clamped to the years 1677 to 2262 so that a far bound still compares correctly.
+integer_cell!(
+    Timestamp,
+    |time| time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64,
+    |nanos| Timestamp::from_nanosecond(nanos.into()).ok()
+);
+
+impl ToParam for str {
+    fn to_param(&self) -> Cell<'_> {
+        Cell::Text(self)
+    }
+}
+
+impl ToParam for String {
+    fn to_param(&self) -> Cell<'_> {
+        Cell::Text(self)
+    }
+}
+
+impl ToParam for [u8] {
+    fn to_param(&self) -> Cell<'_> {
+        Cell::Blob(self)
+    }
+}
+
+impl ToParam for Vec<u8> {
+    fn to_param(&self) -> Cell<'_> {
+        Cell::Blob(self)
+    }
+}
+
+impl<T: ToParam + ?Sized> ToParam for &T {
+    fn to_param(&self) -> Cell<'_> {
+        (**self).to_param()
+    }
+}
+
+impl<T: ToParam> ToParam for Option<T> {
+    fn to_param(&self) -> Cell<'_> {
+        self.as_ref().map_or(Cell::Null, T::to_param)
+    }
+}
+
+impl FromCell for String {
+    fn from_cell(cell: Cell<'_>) -> Option<Self> {
+        let Cell::Text(text) = cell else { return None };
+        Some(text.to_owned())
+    }
+}
+
+impl FromCell for Vec<u8> {
+    fn from_cell(cell: Cell<'_>) -> Option<Self> {
+        let Cell::Blob(bytes) = cell else { return None };
+        Some(bytes.to_vec())
+    }
+}
+
+impl<T: DeserializeOwned> FromCell for Json<T> {
+    fn from_cell(cell: Cell<'_>) -> Option<Self> {
+        let Cell::Text(text) = cell else { return None };
+        serde_json::from_str(text).ok().map(Json)
+    }
+}
+
+impl<T: FromCell> FromCell for Option<T> {
+    fn from_cell(cell: Cell<'_>) -> Option<Self> {
+        match cell {
+            Cell::Null => Some(None),
+            _ => T::from_cell(cell).map(Some),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Everything that Moulin keeps in its data folder: the catalog, table partitions, the load ledger and
+//! the pipes' queues.
+//!
+//! [`Store::commit`] is the only way to change any of it. What one commit writes becomes visible and
+//! durable together, so rows and the record of where they came from can never disagree.
+
+mod catalog;
+pub mod durable;
+pub mod ledger;
+pub mod partition;
+pub mod pipe_queue;
+mod store;
+
+pub use catalog::commit::{Commit, Transaction};
+pub use catalog::object::{NewObject, Object, ObjectId, ObjectKind};
+pub use catalog::reader::{ReadGuard, Reader};
+pub use catalog::table::{Column, Partition, PartitionId, TableSchema, TableSize, TableSnapshot};
+pub use store::Store;

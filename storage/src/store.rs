@@ -1,0 +1,120 @@
+//! The data folder, open for one server.
+//!
+//! | Path | Holds |
+//! |---|---|
+//! | `lock` | Nothing; the running server holds a lock on it |
+//! | `catalog.db`, `-wal`, `-shm` | The catalog |
+//! | `tables/` | Partition files |
+//! | `stages/` | Internal stages |
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use moulin_types::{Error, ErrorCode, Result};
+use tokio::sync::watch;
+
+use crate::catalog::commit::{Commit, Committer, Transaction};
+use crate::catalog::migrate;
+use crate::catalog::reader::{ReadGuard, Reader, ReaderPool};
+use crate::catalog::sql::Connection;
+use crate::durable;
+use crate::partition::PartitionFiles;
+
+pub struct Store {
+    dir: PathBuf,
+    stage_dir: PathBuf,
+    files: Arc<PartitionFiles>,
+    readers: ReaderPool,
+    committer: Committer,
+    /// Last, so that it is released only after the catalog is closed.
+    _lock: File,
+}
+
+impl Store {
+    /// Opens the folder, creating it if need be. Fails while another server has it open.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Arc<Self>> {
+        let dir = dir.as_ref();
+        let failed = |error| Error::io(format!("open the data folder {}", dir.display()), error);
+        durable::create_dir_all(dir).map_err(failed)?;
+        let dir = dir.canonicalize().map_err(failed)?;
+        let lock = open_private(&dir.join("lock")).map_err(failed)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::new(
+                ErrorCode::Invalid,
+                format!("The data folder {} is in use by another Moulin server.", dir.display()),
+            ),
+            TryLockError::Error(error) => failed(error),
+        })?;
+
+        // SQLite gives its log the permissions of this file.
+        let catalog = dir.join("catalog.db");
+        open_private(&catalog).map_err(failed)?;
+        let connection = Connection::open_writer(&catalog)?;
+        let table_dir = dir.join("tables");
+        // That folder is made after the catalog. Sweeping it against a new catalog would empty it.
+        if migrate::format_version(&connection)? == 0 && table_dir.exists() {
+            return Err(Error::new(
+                ErrorCode::Invalid,
+                format!(
+                    "The catalog {} is missing or empty, but {} exists. Restore the catalog, or use another \
+                 data folder.",
+                    catalog.display(),
+                    table_dir.display()
+                ),
+            ));
+        }
+        migrate::migrate(&connection, migrate::STEPS)?;
+        durable::sync_dir(&dir).map_err(failed)?;
+
+        let stage_dir = dir.join("stages");
+        durable::create_dir_all(&stage_dir).map_err(failed)?;
+        let files = Arc::new(PartitionFiles::open(table_dir)?);
+        let readers = ReaderPool::new(catalog);
+        files.sweep(&readers.begin()?.file_keys()?.into_iter().collect())?;
+        let committer = Committer::start(connection)?;
+        Ok(Arc::new(Self { dir, stage_dir, files, readers, committer, _lock: lock }))
+    }
+
+    /// Reads the catalog at one version. It blocks, so keep it short.
+    pub fn read<T>(&self, read: impl FnOnce(&Reader) -> Result<T>) -> Result<T> {
+        read(&*self.begin_read()?)
+    }
+
+    /// Like [`read`](Self::read), for a reader that must be stored or moved between threads.
+    pub fn begin_read(&self) -> Result<ReadGuard<'_>> {
+        self.readers.begin()
+    }
+
+    /// Applies `change` whole or not at all; success means that it is durable. All changes run on one
+    /// thread, so `change` must do little but read and write the catalog.
+    pub fn commit<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Transaction) -> Result<T> + Send + 'static,
+    ) -> Commit<'_, T> {
+        self.committer.commit(change)
+    }
+
+    /// Changes after any commit that created, altered or dropped an object.
+    pub fn schema_changes(&self) -> watch::Receiver<u64> {
+        self.committer.object_changes()
+    }
+
+    pub fn files(&self) -> &Arc<PartitionFiles> {
+        &self.files
+    }
+
+    /// The data folder, as an absolute path without symlinks.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The folder that holds internal stages.
+    pub fn stage_dir(&self) -> &Path {
+        &self.stage_dir
+    }
+}
+
+fn open_private(path: &Path) -> std::io::Result<File> {
+    durable::private_file().create(true).truncate(false).open(path)
+}
