@@ -1,0 +1,154 @@
+//! The load ledger: which bytes of which files a table holds, and the history of its loads.
+//!
+//! A table has one ledger, shared by COPY and every pipe. It never expires; only TRUNCATE empties it.
+//! A pipe keeps heads of its own beside the table's, which outlive whatever happens to the table.
+//!
+//! A load reads a file's heads, then the file, and commits its rows in the transaction that finds those
+//! heads unmoved. Of two loads that race for a file, one therefore commits and the other starts again.
+
+mod history;
+#[cfg(test)]
+mod tests;
+
+use moulin_types::Result;
+use serde::{Deserialize, Serialize};
+
+pub use history::{FirstError, HistoryFilter, HistoryOf, LoadRecord, LoadStatus, PipeRef};
+
+use crate::catalog::sql::{Json, to_json};
+use crate::{ObjectId, Reader, Transaction};
+
+/// Names a pipe across CREATE OR REPLACE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PipeKey(pub i64);
+
+/// Whose memory a head belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Table(ObjectId),
+    Pipe(PipeKey),
+}
+
+/// A head's name. A file is known by where it is and, so that it can be renamed, by what it is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FileKey {
+    Url(String),
+    Identity(String),
+}
+
+/// The first `bytes` bytes of a file as stored, compressed or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Content {
+    pub bytes: u64,
+    pub hash: u128,
+}
+
+/// The part of a file that has been loaded, and where its decoded text ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Consumed {
+    pub content: Content,
+    pub text_bytes: u64,
+    pub lines: u64,
+    pub records: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub content: Content,
+    /// A hash of the table, format and options. Under others, the same content may load.
+    pub recipe: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileState {
+    /// The file's metadata when it was last read. While that stays the same, it need not be read again.
+    pub stamp: Option<String>,
+    pub loaded: Option<Consumed>,
+    /// The version that last failed to load. Only pipes remember it, since COPY always tries again.
+    pub failed: Option<Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Head {
+    /// Counts from 1 within an epoch of the table's ledger.
+    pub generation: u64,
+    pub state: FileState,
+}
+
+impl Scope {
+    fn columns(self) -> (&'static str, i64) {
+        match self {
+            Self::Table(table) => ("table", table.0.cast_signed()),
+            Self::Pipe(pipe) => ("pipe", pipe.0),
+        }
+    }
+}
+
+impl FileKey {
+    fn column(&self) -> String {
+        match self {
+            Self::Url(url) => format!("u:{url}"),
+            Self::Identity(identity) => format!("i:{identity}"),
+        }
+    }
+}
+
+impl Reader {
+    /// How often the table has been truncated. Heads read in one epoch say nothing about the next.
+    pub fn ledger_epoch(&self, table: ObjectId) -> Result<u64> {
+        let sql = "SELECT epoch FROM load_epoch WHERE table_id = ?1";
+        Ok(self.query_opt(sql, &[&table], |row| row.get(0))?.unwrap_or(0))
+    }
+
+    pub fn head(&self, scope: Scope, key: &FileKey) -> Result<Option<Head>> {
+        let (kind, id) = scope.columns();
+        self.query_opt(
+            "SELECT generation, state FROM load_head WHERE scope_kind = ?1 AND scope_id = ?2 AND file_key = ?3",
+            &[&kind, &id, &key.column()],
+            |row| Ok(Head { generation: row.get(0)?, state: row.get::<Json<_>>(1)?.0 }),
+        )
+    }
+}
+
+impl Transaction<'_> {
+    /// Moves a head to its next generation. The caller has compared it, in this same transaction, with
+    /// the one that its load started from.
+    pub fn set_head(&self, scope: Scope, key: &FileKey, state: &FileState) -> Result<()> {
+        let (kind, id) = scope.columns();
+        self.execute(
+            "INSERT INTO load_head (scope_kind, scope_id, file_key, generation, state) VALUES (?1, ?2, ?3, 1, ?4)
+             ON CONFLICT (scope_kind, scope_id, file_key)
+             DO UPDATE SET generation = load_head.generation + 1, state = excluded.state",
+            &[&kind, &id, &key.column(), &to_json(state)?],
+        )?;
+        Ok(())
+    }
+
+    /// Forgets what a dropped pipe has seen. Its loads stay in their tables' ledgers and history.
+    pub fn forget_pipe_loads(&self, pipe: PipeKey) -> Result<()> {
+        self.delete_heads(Scope::Pipe(pipe))
+    }
+
+    /// Starts a new epoch for a truncated table, in which COPY loads every file again.
+    pub(crate) fn clear_ledger(&self, table: ObjectId) -> Result<()> {
+        self.execute(
+            "INSERT INTO load_epoch (table_id, epoch) VALUES (?1, 1)
+             ON CONFLICT (table_id) DO UPDATE SET epoch = load_epoch.epoch + 1",
+            &[&table],
+        )?;
+        self.delete_heads(Scope::Table(table))
+    }
+
+    /// Removes a dropped table's ledger. What pipes loaded into it stays in their own history.
+    pub(crate) fn drop_ledger(&self, table: ObjectId) -> Result<()> {
+        self.execute("DELETE FROM load_epoch WHERE table_id = ?1", &[&table])?;
+        self.execute("DELETE FROM load_history WHERE table_id = ?1 AND pipe_key IS NULL", &[&table])?;
+        self.delete_heads(Scope::Table(table))
+    }
+
+    fn delete_heads(&self, scope: Scope) -> Result<()> {
+        let (kind, id) = scope.columns();
+        self.execute("DELETE FROM load_head WHERE scope_kind = ?1 AND scope_id = ?2", &[&kind, &id])?;
+        Ok(())
+    }
+}
