@@ -65,8 +65,8 @@ impl Store {
             ));
         }
         migrate::migrate(&connection, migrate::STEPS)?;
-        durable::sync_dir(&dir).map_err(failed)?;
 
+        // This syncs the data folder, and with it the names of the catalog's files.
         let stage_dir = dir.join("stages");
         durable::create_dir_all(&stage_dir).map_err(failed)?;
         let files = Arc::new(PartitionFiles::open(table_dir)?);

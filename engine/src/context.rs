@@ -1,0 +1,170 @@
+//! Everything that one statement runs with, and the one place where it resolves object names.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use moulin_query::BindContext;
+use moulin_sql::Statement;
+use moulin_storage::{Commit, Object, ObjectId, ObjectKind, Reader, Store, Transaction};
+use moulin_types::{Error, ErrorCode, ObjectName, Result, TextFormats, TypedValue};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::names::CatalogNames;
+use crate::{Engine, Request, Session, SessionState, dispatch};
+
+/// Cheap to clone. It holds the session's state as it was when the statement began.
+#[derive(Clone)]
+pub struct StatementContext {
+    pub(crate) session: Arc<Session>,
+    state: Arc<SessionState>,
+    query_id: Uuid,
+    now: Timestamp,
+    binds: Arc<[TypedValue]>,
+    cancel: CancellationToken,
+    pub(crate) describe_only: bool,
+    /// The statement as messages name it, such as `CREATE TABLE`.
+    pub(crate) action: Arc<str>,
+}
+
+impl StatementContext {
+    pub(crate) fn new(session: Arc<Session>, request: Request, action: String) -> Self {
+        Self {
+            state: Arc::new(session.state()),
+            session,
+            query_id: request.query_id,
+            now: Timestamp::now(),
+            binds: request.binds.into(),
+            cancel: request.cancel.child_token(),
+            describe_only: request.describe_only,
+            action: action.into(),
+        }
+    }
+
+    pub(crate) fn for_request(
+        session: Arc<Session>,
+        request: Request,
+        statement: &Statement,
+    ) -> Result<Self> {
+        let parameters = session.state().parameters.with_known(&request.parameters)?;
+        let mut context = Self::new(session, request, dispatch::action(statement));
+        Arc::make_mut(&mut context.state).parameters = parameters;
+        Ok(context)
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.session.engine
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        self.engine().store()
+    }
+
+    pub fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    pub fn formats(&self) -> &Arc<TextFormats> {
+        self.state.parameters.formats()
+    }
+
+    pub fn query_id(&self) -> Uuid {
+        self.query_id
+    }
+
+    /// When the statement began.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// Cancelled on request, on timeout, and once the statement is over.
+    pub fn cancel(&self) -> &CancellationToken {
+        &self.cancel
+    }
+
+    /// Runs blocking work off the I/O threads, to its end.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let context = self.clone();
+        let result = tokio::task::spawn_blocking(move || work(&context)).await;
+        result.map_err(|_| Error::internal(format!("{} stopped unexpectedly", self.action)))?
+    }
+
+    /// Commits `change`, unless the statement is cancelled before its turn comes.
+    pub fn commit<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Transaction) -> Result<T> + Send + 'static,
+    ) -> Commit<'_, T> {
+        let cancel = self.cancel.clone();
+        self.store()
+            .commit(move |tx| if cancel.is_cancelled() { Err(Error::cancelled()) } else { change(tx) })
+    }
+
+    /// Lends what the binder needs. Every table that `bind` names comes from one catalog version. It blocks.
+    pub fn bind<T>(&self, bind: impl FnOnce(&BindContext) -> Result<T>) -> Result<T> {
+        let names = CatalogNames::new(self)?;
+        bind(&BindContext {
+            names: &names,
+            formats: self.formats().clone(),
+            now: self.now,
+            binds: &self.binds,
+        })
+    }
+
+    /// The object that `name` stands for in this session.
+    pub fn resolve(&self, kind: ObjectKind, name: &ObjectName) -> Result<Object> {
+        self.store().read(|reader| self.resolve_in(reader, kind, name))
+    }
+
+    /// Like [`resolve`](Self::resolve), within a read or a commit.
+    pub fn resolve_in(&self, reader: &Reader, kind: ObjectKind, name: &ObjectName) -> Result<Object> {
+        self.find(reader, kind, name)?.ok_or_else(|| self.not_found(kind, name))
+    }
+
+    /// `None` if only the name's last part is missing, as IF EXISTS needs.
+    pub fn find(&self, reader: &Reader, kind: ObjectKind, name: &ObjectName) -> Result<Option<Object>> {
+        reader.lookup(kind, self.parent(reader, kind, name)?, &name.name)
+    }
+
+    /// The name with the current database and schema filled in, whether or not the object exists.
+    pub fn qualify(&self, kind: ObjectKind, name: &ObjectName) -> Result<ObjectName> {
+        let missing = |code, what: &str| {
+            let (action, keyword) = (&self.action, what.to_uppercase());
+            let advice = format!("Call 'USE {keyword}', or use a qualified name.");
+            Error::new(
+                code,
+                format!("Cannot perform {action}. This session does not have a current {what}. {advice}"),
+            )
+        };
+        let database = |given: &Option<String>| {
+            let name = given.as_ref().or(self.state.database.as_ref()).cloned();
+            name.ok_or_else(|| missing(ErrorCode::NoCurrentDatabase, "database"))
+        };
+        let mut full = name.clone();
+        match kind {
+            ObjectKind::Database | ObjectKind::User | ObjectKind::Warehouse => {}
+            ObjectKind::Schema => full.schema = Some(database(&name.schema)?),
+            ObjectKind::Table | ObjectKind::Stage | ObjectKind::FileFormat | ObjectKind::Pipe => {
+                full.database = Some(database(&name.database)?);
+                let schema = name.schema.as_ref().or(self.state.schema.as_ref()).cloned();
+                full.schema = Some(schema.ok_or_else(|| missing(ErrorCode::NoCurrentSchema, "schema"))?);
+            }
+        }
+        Ok(full)
+    }
+
+    /// The database or schema that holds, or would hold, the named object.
+    pub(crate) fn parent(&self, reader: &Reader, kind: ObjectKind, name: &ObjectName) -> Result<ObjectId> {
+        let ObjectName { database, schema, .. } = self.qualify(kind, name)?;
+        let Some(parent) = schema else { return Ok(ObjectId::ACCOUNT) };
+        let parent_kind = if database.is_some() { ObjectKind::Schema } else { ObjectKind::Database };
+        let parent = ObjectName { database: None, schema: database, name: parent };
+        Ok(self.resolve_in(reader, parent_kind, &parent)?.id)
+    }
+
+    pub(crate) fn not_found(&self, kind: ObjectKind, name: &ObjectName) -> Error {
+        Error::not_found(kind.label(), self.qualify(kind, name).as_ref().unwrap_or(name))
+    }
+}

@@ -1,0 +1,98 @@
+//! CREATE, DROP, SHOW and DESCRIBE. What they share for every kind of object is written once, here and
+//! in `show`; names are resolved inside the commit, so concurrent statements take effect one after another.
+
+pub(crate) mod database;
+pub(crate) mod file_format;
+pub(crate) mod show;
+pub(crate) mod table;
+
+use moulin_sql::{Create, CreateMode, DropObject, Lifetime};
+use moulin_storage::{Commit, NewObject, Object, ObjectKind, Reader, Transaction};
+use moulin_types::{Error, ObjectName, Result};
+use serde::Serialize;
+
+pub use show::{Listed, dated_text_columns, text_columns};
+pub use table::TableProperties;
+
+use crate::{Outcome, StatementContext};
+
+/// What a CREATE statement did, within its commit.
+pub struct Created {
+    pub object: Object,
+    pub replaced: Option<Object>,
+}
+
+impl StatementContext {
+    /// Runs CREATE [OR REPLACE] [IF NOT EXISTS]. If an object is created, `then` joins the same commit.
+    /// The caller has checked the statement's options.
+    pub fn create_object(
+        &self,
+        kind: ObjectKind,
+        create: &Create,
+        definition: impl Serialize + Send + 'static,
+        then: impl FnOnce(&Transaction, Created) -> Result<()> + Send + 'static,
+    ) -> Commit<'_, Outcome> {
+        let (scope, name, comment) = (self.clone(), create.name.clone(), create.comment.clone());
+        let (mode, lifetime) = (create.mode, create.lifetime);
+        self.commit(move |tx| {
+            if let Some(outcome) = scope.check_create_in(tx, kind, &name, mode, lifetime)? {
+                return Ok(outcome);
+            }
+            let parent = scope.parent(tx, kind, &name)?;
+            let replaced = tx.lookup(kind, parent, &name.name)?;
+            let mut new = NewObject::new(kind, parent, &name.name, &scope.state().role, &definition)?;
+            new.comment = comment;
+            then(tx, Created { object: tx.replace_object(new)?, replaced })?;
+            let label = if kind == ObjectKind::Stage { "Stage area" } else { kind.label() };
+            Ok(Outcome::status(format!("{label} {} successfully created.", name.name)))
+        })
+    }
+
+    /// Settles, before any costly preparation, a CREATE that would fail or have nothing to do.
+    pub fn check_create(&self, kind: ObjectKind, create: &Create) -> Result<Option<Outcome>> {
+        self.store()
+            .read(|reader| self.check_create_in(reader, kind, &create.name, create.mode, create.lifetime))
+    }
+
+    /// Runs DROP [IF EXISTS].
+    pub fn drop_object(&self, kind: ObjectKind, drop: &DropObject) -> Commit<'_, Outcome> {
+        let (scope, DropObject { name, if_exists, restrict, .. }) = (self.clone(), drop.clone());
+        self.commit(move |tx| {
+            // What a foreign key points to is not recorded, so RESTRICT could not be honoured.
+            if restrict {
+                return Err(Error::unsupported("DROP .. RESTRICT"));
+            }
+            let text = match scope.find(tx, kind, &name)? {
+                Some(object) => {
+                    tx.drop_object(&object)?;
+                    format!("{} successfully dropped.", object.name)
+                }
+                None if if_exists => {
+                    format!("Drop statement executed successfully ({} already dropped).", name.name)
+                }
+                None => return Err(scope.not_found(kind, &name)),
+            };
+            Ok(Outcome::status(text))
+        })
+    }
+
+    fn check_create_in(
+        &self,
+        reader: &Reader,
+        kind: ObjectKind,
+        name: &ObjectName,
+        mode: CreateMode,
+        lifetime: Lifetime,
+    ) -> Result<Option<Outcome>> {
+        if lifetime == Lifetime::Temporary {
+            return Err(Error::unsupported(format!("TEMPORARY {}", kind.label().to_uppercase())));
+        }
+        match (self.find(reader, kind, name)?, mode) {
+            (None, _) | (_, CreateMode::OrReplace) => Ok(None),
+            (Some(_), CreateMode::New) => Err(Error::already_exists(name)),
+            (Some(existing), CreateMode::IfNotExists) => {
+                Ok(Some(Outcome::status(format!("{} already exists, statement succeeded.", existing.name))))
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The clauses that all SHOW statements share: TERSE, LIKE, IN, STARTS WITH and LIMIT .. FROM.
+
+use moulin_sql::{Show, ShowScope};
+use moulin_storage::{Object, ObjectId, ObjectKind, Reader};
+use moulin_types::{Error, ObjectName, Result, Rows, SqlType, Value};
+use regex::{Regex, RegexBuilder};
+
+use crate::{Outcome, StatementContext, StatementKind};
+
+/// An object that SHOW lists.
+pub struct Listed {
+    pub object: Object,
+    /// The database that holds it, unless it is one.
+    pub database: Option<String>,
+    /// The schema that holds it, if any does.
+    pub schema: Option<String>,
+}
+
+impl Listed {
+    /// The comment as SHOW has it: empty, never NULL.
+    pub fn comment(&self) -> Value {
+        self.object.comment.as_deref().unwrap_or_default().into()
+    }
+}
+
+/// The columns of a result that holds only text.
+pub fn text_columns<'a>(names: &[&'a str]) -> Vec<(&'a str, SqlType)> {
+    names.iter().map(|name| (*name, SqlType::TEXT)).collect()
+}
+
+/// `created_on`, and then text columns.
+pub fn dated_text_columns<'a>(names: &[&'a str]) -> Vec<(&'a str, SqlType)> {
+    [vec![("created_on", SqlType::TIMESTAMP_LTZ)], text_columns(names)].concat()
+}
+
+pub(crate) fn yes_no(flag: bool) -> Value {
+    if flag { "Y" } else { "N" }.into()
+}
+
+impl StatementContext {
+    /// Runs SHOW for one kind of object; `row` gives the values of `columns`. It blocks.
+    pub fn show(
+        &self,
+        kind: ObjectKind,
+        show: &Show,
+        columns: &[(&str, SqlType)],
+        row: impl Fn(&Reader, &Listed) -> Result<Vec<Value>>,
+    ) -> Result<Outcome> {
+        let filter = NameFilter::new(show)?;
+        let reader = self.store().begin_read()?;
+        let listed = self.list_in_scope(&reader, kind, show.scope.as_ref())?;
+        let listed = filter.apply(listed, |listed| &listed.object.name);
+        let rows = if show.terse {
+            Rows::new(
+                &dated_text_columns(&["name", "kind", "database_name", "schema_name"]),
+                listed.map(terse_row),
+            )?
+        } else {
+            Rows::new(columns, listed.map(|listed| row(&reader, &listed)).collect::<Result<Vec<_>>>()?)?
+        };
+        Ok(Outcome::rows(StatementKind::Show, rows))
+    }
+
+    /// In order of database, schema and name.
+    fn list_in_scope(
+        &self,
+        reader: &Reader,
+        kind: ObjectKind,
+        scope: Option<&ShowScope>,
+    ) -> Result<Vec<Listed>> {
+        let in_schema = !matches!(kind, ObjectKind::Database | ObjectKind::Schema);
+        let (only_database, only_schema) = match (kind, scope) {
+            (_, Some(ShowScope::Account)) | (ObjectKind::Database, None) => (None, None),
+            (ObjectKind::Database, _) | (_, Some(ShowScope::Session)) => return Err(self.bad_scope()),
+            (_, Some(ShowScope::Schema(_))) if !in_schema => return Err(self.bad_scope()),
+            (_, Some(ShowScope::Database(Some(name)))) => {
+                (Some(self.resolve_in(reader, ObjectKind::Database, &ObjectName::bare(name))?.name), None)
+            }
+            (_, Some(ShowScope::Schema(Some(name)))) => {
+                let full = reader.full_name(&self.resolve_in(reader, ObjectKind::Schema, name)?)?;
+                (full.schema, Some(full.name))
+            }
+            (_, Some(ShowScope::Database(None))) => (self.state().database.clone(), None),
+            (_, Some(ShowScope::Schema(None)) | None) => {
+                (self.state().database.clone(), self.state().schema.clone().filter(|_| in_schema))
+            }
+        };
+        let children = |kind, parent, only: &Option<String>| match only {
+            Some(name) => reader.lookup(kind, parent, name).map(Vec::from_iter),
+            None => reader.list(kind, parent),
+        };
+        let mut listed = Vec::new();
+        for database in children(ObjectKind::Database, ObjectId::ACCOUNT, &only_database)? {
+            if kind == ObjectKind::Database {
+                listed.push(Listed { object: database, database: None, schema: None });
+                continue;
+            }
+            for schema in children(ObjectKind::Schema, database.id, &only_schema)? {
+                let database = Some(database.name.clone());
+                if !in_schema {
+                    listed.push(Listed { object: schema, database, schema: None });
+                    continue;
+                }
+                listed.extend(reader.list(kind, schema.id)?.into_iter().map(|object| Listed {
+                    object,
+                    database: database.clone(),
+                    schema: Some(schema.name.clone()),
+                }));
+            }
+        }
+        Ok(listed)
+    }
+
+    pub(crate) fn bad_scope(&self) -> Error {
+        Error::unsupported(format!("this IN clause of {}", self.action))
+    }
+}
+
+fn terse_row(Listed { object, database, schema }: Listed) -> Vec<Value> {
+    let kind = match object.kind {
+        ObjectKind::Database => Some("STANDARD"),
+        ObjectKind::Table => Some("TABLE"),
+        _ => None,
+    };
+    vec![object.created_at.into(), object.name.into(), kind.into(), database.into(), schema.into()]
+}
+
+/// The clauses of SHOW that choose rows by name.
+pub(crate) struct NameFilter<'a> {
+    show: &'a Show,
+    like: Option<Regex>,
+}
+
+impl<'a> NameFilter<'a> {
+    pub(crate) fn new(show: &'a Show) -> Result<Self> {
+        Ok(Self { show, like: show.like.as_deref().map(like_regex).transpose()? })
+    }
+
+    pub(crate) fn apply<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        name_of: impl Fn(&T) -> &str,
+    ) -> impl Iterator<Item = T> {
+        let Show { starts_with, from, limit, .. } = self.show;
+        let matching = items.into_iter().filter(move |item| {
+            let name = name_of(item);
+            self.like.as_ref().is_none_or(|like| like.is_match(name))
+                && starts_with.as_deref().is_none_or(|prefix| name.starts_with(prefix))
+                && from.as_deref().is_none_or(|cursor| name > cursor)
+        });
+        matching.take(limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
+    }
+}
+
+/// `%` and `_` are wildcards, unless a backslash comes first.
+fn like_regex(pattern: &str) -> Result<Regex> {
+    let literal = |character: char| regex::escape(character.encode_utf8(&mut [0; 4]));
+    let mut regex = String::from("^");
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '%' => regex.push_str(".*"),
+            '_' => regex.push('.'),
+            '\\' => regex.push_str(&literal(characters.next().unwrap_or('\\'))),
+            _ => regex.push_str(&literal(character)),
+        }
+    }
+    regex.push('$');
+    let regex = RegexBuilder::new(&regex).case_insensitive(true).dot_matches_new_line(true).build();
+    regex.map_err(|_| Error::invalid("the LIKE pattern is too long"))
+}

@@ -1,0 +1,116 @@
+//! Hands each statement to the code that runs it.
+
+use moulin_sql::{Definition, ObjectType, ShowSubject, Statement};
+use moulin_storage::ObjectKind;
+use moulin_types::{Error, Result};
+
+use crate::ddl::{database, file_format, table};
+use crate::{Outcome, StatementContext, StatementKind, dml, parameters};
+
+pub(crate) async fn execute(context: &StatementContext, statement: &Statement) -> Result<Outcome> {
+    if context.cancel().is_cancelled() {
+        return Err(Error::cancelled());
+    }
+    if let Statement::Query(query) = statement {
+        return dml::select(context, query.clone()).await;
+    }
+    if !context.describe_only {
+        return run(context, statement).await;
+    }
+    let outcome = match statement {
+        Statement::Insert(_) | Statement::Show(_) | Statement::Describe { .. } | Statement::List { .. } => {
+            run(context, statement).await?
+        }
+        _ => Outcome::executed(StatementKind::Ddl),
+    };
+    Ok(outcome.described())
+}
+
+async fn run(context: &StatementContext, statement: &Statement) -> Result<Outcome> {
+    let own = statement.clone();
+    if let Some(outcome) = context.blocking(move |context| run_built_in(context, own)).await? {
+        return Ok(outcome);
+    }
+    for extension in context.engine().extensions() {
+        if let Some(result) = extension.execute(context, statement).await {
+            return result;
+        }
+    }
+    Err(Error::unsupported(&context.action))
+}
+
+fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Option<Outcome>> {
+    let users = context.engine().users();
+    let outcome = match statement {
+        Statement::Insert(insert) => dml::insert(context, &insert),
+        Statement::Truncate { table, if_exists } => dml::truncate(context, table, if_exists),
+        Statement::Create(create) => match &create.definition {
+            Definition::Database => database::create(context, ObjectKind::Database, &create),
+            Definition::Schema => database::create(context, ObjectKind::Schema, &create),
+            Definition::Table(definition) => table::create(context, &create, definition),
+            Definition::FileFormat => file_format::create(context, &create),
+            _ => return Ok(None),
+        },
+        Statement::Drop(drop) => match drop.kind {
+            ObjectType::Database => database::drop(context, ObjectKind::Database, &drop),
+            ObjectType::Schema => database::drop(context, ObjectKind::Schema, &drop),
+            ObjectType::Table => context.drop_object(ObjectKind::Table, &drop).wait(),
+            ObjectType::FileFormat => context.drop_object(ObjectKind::FileFormat, &drop).wait(),
+            _ => return Ok(None),
+        },
+        Statement::Show(show) => match show.subject {
+            ShowSubject::Objects(ObjectType::Database) => database::show_databases(context, &show),
+            ShowSubject::Objects(ObjectType::Schema) => database::show_schemas(context, &show),
+            ShowSubject::Objects(ObjectType::Table) => table::show(context, &show),
+            ShowSubject::Objects(ObjectType::FileFormat) => file_format::show(context, &show),
+            ShowSubject::Parameters => parameters::show(context, &show),
+            ShowSubject::Objects(_) => return Ok(None),
+        },
+        Statement::Describe { kind, name } => match kind {
+            ObjectType::Database => database::describe(context, ObjectKind::Database, &name),
+            ObjectType::Schema => database::describe(context, ObjectKind::Schema, &name),
+            ObjectType::Table => table::describe(context, &name),
+            ObjectType::FileFormat => file_format::describe(context, &name),
+            ObjectType::User => users.describe(context, &name),
+            _ => return Ok(None),
+        },
+        Statement::Use { kind, name } => {
+            context.store().read(|reader| context.session.state.lock().switch_to(reader, kind, &name))?;
+            Ok(Outcome::executed(StatementKind::Use))
+        }
+        Statement::AlterSession(change) => parameters::alter(context, change),
+        Statement::AlterUser { name, if_exists, change } => users.alter(context, name, if_exists, change),
+        // No transaction is ever open, and Snowflake accepts both outside one.
+        Statement::Commit | Statement::Rollback => Ok(Outcome::executed(StatementKind::Transaction)),
+        _ => return Ok(None),
+    };
+    outcome.map(Some)
+}
+
+/// The statement as messages name it.
+pub(crate) fn action(statement: &Statement) -> String {
+    let action = match statement {
+        Statement::Create(create) => return format!("CREATE {}", create.definition.kind()),
+        Statement::Drop(drop) => return format!("DROP {}", drop.kind),
+        Statement::Describe { kind, .. } => return format!("DESCRIBE {kind}"),
+        Statement::Show(show) => match show.subject {
+            ShowSubject::Objects(kind) => return format!("SHOW {kind}S"),
+            ShowSubject::Parameters => "SHOW PARAMETERS",
+        },
+        Statement::Query(_) => "SELECT",
+        Statement::Insert(_) => "INSERT",
+        Statement::Use { .. } => "USE",
+        Statement::Truncate { .. } => "TRUNCATE",
+        Statement::AlterSession(_) => "ALTER SESSION",
+        Statement::AlterUser { .. } => "ALTER USER",
+        Statement::AlterPipe { .. } => "ALTER PIPE",
+        Statement::Copy(_) => "COPY",
+        Statement::Put(_) => "PUT",
+        Statement::Get(_) => "GET",
+        Statement::List { .. } => "LIST",
+        Statement::Remove { .. } => "REMOVE",
+        Statement::Commit => "COMMIT",
+        Statement::Rollback => "ROLLBACK",
+    };
+    action.to_owned()
+}

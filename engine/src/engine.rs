@@ -1,0 +1,102 @@
+//! What all sessions of a server share.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use moulin_config::Settings;
+use moulin_query::{Arguments, QueryRuntime};
+use moulin_sql::Statement;
+use moulin_storage::Store;
+use moulin_types::{ObjectName, Result, Rows, TypedValue};
+use parking_lot::RwLock;
+
+use crate::users::ADMIN_USER;
+use crate::{Outcome, Request, Session, SessionStart, SessionState, StatementContext, Users};
+
+/// Statements and functions that a crate above the engine adds. `None` means "not mine".
+#[async_trait]
+pub trait Extension: Send + Sync {
+    /// Runs a statement that the engine does not know. It is never interrupted from outside: long work
+    /// watches [`StatementContext::cancel`], and commits through [`StatementContext::commit`].
+    async fn execute(&self, context: &StatementContext, statement: &Statement) -> Option<Result<Outcome>>;
+
+    /// The rows of `TABLE(name(..))`. It may block.
+    fn table_function(
+        &self,
+        context: &StatementContext,
+        name: &ObjectName,
+        arguments: &Arguments,
+    ) -> Result<Option<Rows>>;
+
+    /// The value of a function such as `SYSTEM$PIPE_STATUS`. It may block.
+    fn session_function(
+        &self,
+        context: &StatementContext,
+        name: &str,
+        arguments: &Arguments,
+    ) -> Result<Option<TypedValue>>;
+}
+
+pub struct Engine {
+    settings: Arc<Settings>,
+    store: Arc<Store>,
+    users: Users,
+    pub(crate) queries: QueryRuntime,
+    extensions: RwLock<Vec<Arc<dyn Extension>>>,
+}
+
+impl Engine {
+    /// Opens the data folder, and on the first start creates user ADMIN and warehouse COMPUTE_WH. It blocks.
+    pub fn open(settings: Arc<Settings>) -> Result<Arc<Self>> {
+        let store = Store::open(&settings.data_dir)?;
+        let users = Users::new(store.clone());
+        users.create_account(settings.admin_password.as_ref())?;
+        let memory_bytes = usize::try_from(settings.query_memory.as_u64()).unwrap_or(usize::MAX);
+        let spill_dir = store.dir().join("spill");
+        let queries = QueryRuntime::new(store.clone(), settings.threads, memory_bytes, &spill_dir)?;
+        Ok(Arc::new(Self { settings, store, users, queries, extensions: RwLock::default() }))
+    }
+
+    pub fn register(&self, extension: Arc<dyn Extension>) {
+        self.extensions.write().push(extension);
+    }
+
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    pub fn users(&self) -> &Users {
+        &self.users
+    }
+
+    /// Starts a session for a user whom the caller has authenticated. It ends when it is dropped.
+    pub fn session(self: &Arc<Self>, user: &str, start: SessionStart) -> Result<Arc<Session>> {
+        Session::start(self.clone(), user, start).map(Arc::new)
+    }
+
+    /// A context for work that no client is waiting for, such as a pipe's COPY: default parameters, and
+    /// names resolved in the given schema. Its clock stands still, so take a new one for each load.
+    pub fn background_context(
+        self: &Arc<Self>,
+        database: &str,
+        schema: &str,
+        role: &str,
+    ) -> StatementContext {
+        let state = SessionState {
+            database: Some(database.to_owned()),
+            schema: Some(schema.to_owned()),
+            role: role.to_owned(),
+            ..SessionState::new(ADMIN_USER)
+        };
+        let session = Arc::new(Session::new(self.clone(), state));
+        StatementContext::new(session, Request::default(), "COPY".to_owned())
+    }
+
+    pub(crate) fn extensions(&self) -> Vec<Arc<dyn Extension>> {
+        self.extensions.read().clone()
+    }
+}

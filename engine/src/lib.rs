@@ -1,0 +1,29 @@
+//! Sessions and statement execution.
+//!
+//! Each statement commits by itself. One that fails, is cancelled or times out has changed nothing, and
+//! one that succeeds is on disk. Statements about stages, pipes and loading come from an [`Extension`].
+
+mod context;
+mod ddl;
+mod deadline;
+mod dispatch;
+mod dml;
+mod engine;
+mod names;
+mod outcome;
+mod parameters;
+mod session;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
+mod users;
+
+pub use context::StatementContext;
+pub use ddl::{Created, Listed, TableProperties, dated_text_columns, text_columns};
+pub use engine::{Engine, Extension};
+pub use moulin_query::{Arguments, BindContext};
+pub use outcome::{Body, Download, Outcome, StatementKind, Upload};
+pub use parameters::{ParameterValue, Parameters};
+pub use session::{Request, Session, SessionStart, SessionState};
+pub use users::{ADMIN_USER, PublicKey, Users};

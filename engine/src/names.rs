@@ -1,0 +1,95 @@
+//! The tables and functions that a query can name.
+
+use moulin_query::{Arguments, Names};
+use moulin_storage::{ObjectId, ObjectKind, ReadGuard, Reader, TableSnapshot};
+use moulin_types::{Error, ObjectName, Result, Rows, SqlType, TypedValue, Value};
+use parking_lot::Mutex;
+
+use crate::StatementContext;
+use crate::session::PUBLIC_SCHEMA;
+
+/// Any account name is accepted at login; this is the one that the server gives itself.
+const ACCOUNT: &str = "MOULIN";
+
+pub(crate) struct CatalogNames<'a> {
+    context: &'a StatementContext,
+    reader: Mutex<ReadGuard<'a>>,
+}
+
+impl<'a> CatalogNames<'a> {
+    pub(crate) fn new(context: &'a StatementContext) -> Result<Self> {
+        Ok(Self { context, reader: Mutex::new(context.store().begin_read()?) })
+    }
+
+    /// In a query, a bare name is looked for in the current schema and then in PUBLIC.
+    fn search(&self, reader: &Reader, name: &ObjectName) -> Result<Option<ObjectId>> {
+        if name.schema.is_some() {
+            return Ok(self.context.find(reader, ObjectKind::Table, name)?.map(|table| table.id));
+        }
+        let state = self.context.state();
+        let Some(database) = &state.database else { return Ok(None) };
+        let Some(database) = reader.lookup(ObjectKind::Database, ObjectId::ACCOUNT, database)? else {
+            return Ok(None);
+        };
+        for schema in state.schema.as_deref().into_iter().chain([PUBLIC_SCHEMA]) {
+            if let Some(schema) = reader.lookup(ObjectKind::Schema, database.id, schema)?
+                && let Some(table) = reader.lookup(ObjectKind::Table, schema.id, &name.name)?
+            {
+                return Ok(Some(table.id));
+            }
+        }
+        Ok(None)
+    }
+
+    fn last_query_id(&self, function: &str, arguments: &Arguments) -> Result<Option<String>> {
+        let position = match arguments.assign(function, ["NUM"])? {
+            [None] => Some(-1),
+            [
+                Some(TypedValue { sql_type: SqlType::Number { scale: 0, .. }, value: Value::Number(number) }),
+            ] => i64::try_from(*number).ok(),
+            _ => return Err(Error::invalid(format!("the argument of {function} must be an integer"))),
+        };
+        Ok(position.and_then(|position| self.context.session.query_id_at(position)).map(|id| id.to_string()))
+    }
+}
+
+impl Names for CatalogNames<'_> {
+    fn table(&self, name: &ObjectName) -> Result<TableSnapshot> {
+        let reader = self.reader.lock();
+        reader.snapshot(self.search(&reader, name)?.ok_or_else(|| Error::not_found("Object", name))?)
+    }
+
+    fn table_function(&self, name: &ObjectName, arguments: &Arguments) -> Result<Option<Rows>> {
+        let extensions = self.context.engine().extensions();
+        extensions
+            .iter()
+            .find_map(|extension| extension.table_function(self.context, name, arguments).transpose())
+            .transpose()
+    }
+
+    fn session_function(&self, name: &str, arguments: &Arguments) -> Result<Option<TypedValue>> {
+        let state = self.context.state();
+        let text = |text: Option<&str>| Ok(Some(TypedValue::new(SqlType::TEXT, text)));
+        let current = match name {
+            "CURRENT_DATABASE" => state.database.as_deref(),
+            "CURRENT_SCHEMA" => state.schema.as_deref(),
+            "CURRENT_WAREHOUSE" => state.warehouse.as_deref(),
+            "CURRENT_USER" => Some(state.user.as_str()),
+            "CURRENT_ROLE" => Some(state.role.as_str()),
+            "CURRENT_ACCOUNT" => Some(ACCOUNT),
+            "CURRENT_VERSION" => Some(env!("CARGO_PKG_VERSION")),
+            "LAST_QUERY_ID" => return text(self.last_query_id(name, arguments)?.as_deref()),
+            _ => {
+                let extensions = self.context.engine().extensions();
+                return extensions
+                    .iter()
+                    .find_map(|extension| {
+                        extension.session_function(self.context, name, arguments).transpose()
+                    })
+                    .transpose();
+            }
+        };
+        arguments.assign(name, [])?;
+        text(current)
+    }
+}

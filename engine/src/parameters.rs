@@ -1,0 +1,275 @@
+//! Session parameters. Every value is checked when it is set, and a parameter whose other values are not
+//! implemented accepts only its default.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use moulin_sql::{PropertyChange, Show, ShowScope};
+use moulin_types::{BinaryFormat, Error, ErrorCode, FormatModel, OptionValue, Result, Rows, TextFormats};
+use serde::Serialize;
+
+use crate::ddl::show::{NameFilter, text_columns};
+use crate::{Outcome, StatementContext, StatementKind};
+
+const TIMEOUT: &str = "STATEMENT_TIMEOUT_IN_SECONDS";
+/// Seven days, which is also what a timeout of 0 means.
+const TIMEOUT_SECONDS_MAX: u64 = 604_800;
+const TEXT_CHARACTERS_MAX: usize = 2000;
+
+/// The values that a parameter takes.
+#[derive(Clone, Copy)]
+enum Domain {
+    Flag,
+    Number(u64, u64),
+    Text,
+    OneOf(&'static [&'static str]),
+}
+
+struct Parameter {
+    name: &'static str,
+    default: &'static str,
+    domain: Domain,
+    only_default: bool,
+}
+
+const fn free(name: &'static str, default: &'static str, domain: Domain) -> Parameter {
+    Parameter { name, default, domain, only_default: false }
+}
+
+const fn fixed(name: &'static str, default: &'static str, domain: Domain) -> Parameter {
+    Parameter { name, default, domain, only_default: true }
+}
+
+const TIMESTAMP_TYPES: &[&str] = &["TIMESTAMP_NTZ", "TIMESTAMP_LTZ", "TIMESTAMP_TZ"];
+
+/// In the order of SHOW PARAMETERS.
+const PARAMETERS: &[Parameter] = &[
+    fixed("AUTOCOMMIT", "true", Domain::Flag),
+    free("BINARY_INPUT_FORMAT", "HEX", Domain::OneOf(&["HEX", "BASE64", "UTF8", "UTF-8"])),
+    free("BINARY_OUTPUT_FORMAT", "HEX", Domain::OneOf(&["HEX", "BASE64"])),
+    free("CLIENT_PREFETCH_THREADS", "4", Domain::Number(1, 10)),
+    free("CLIENT_SESSION_KEEP_ALIVE", "false", Domain::Flag),
+    free("CLIENT_SESSION_KEEP_ALIVE_HEARTBEAT_FREQUENCY", "3600", Domain::Number(900, 3600)),
+    // Zero stops clients from sending large binds through a temporary stage.
+    fixed("CLIENT_STAGE_ARRAY_BINDING_THRESHOLD", "0", Domain::Number(0, u64::MAX)),
+    free("CLIENT_TELEMETRY_ENABLED", "false", Domain::Flag),
+    free("DATE_INPUT_FORMAT", "AUTO", Domain::Text),
+    free("DATE_OUTPUT_FORMAT", TextFormats::DATE_OUTPUT_DEFAULT, Domain::Text),
+    free("JS_TREAT_INTEGER_AS_BIGINT", "false", Domain::Flag),
+    free("MULTI_STATEMENT_COUNT", "1", Domain::Number(0, u32::MAX as u64)),
+    free("PYTHON_CONNECTOR_QUERY_RESULT_FORMAT", "ARROW", Domain::OneOf(&["ARROW", "JSON"])),
+    free("QUERY_TAG", "", Domain::Text),
+    fixed("QUOTED_IDENTIFIERS_IGNORE_CASE", "false", Domain::Flag),
+    free(TIMEOUT, "172800", Domain::Number(0, TIMEOUT_SECONDS_MAX)),
+    free("TIMESTAMP_INPUT_FORMAT", "AUTO", Domain::Text),
+    free("TIMESTAMP_LTZ_OUTPUT_FORMAT", "", Domain::Text),
+    free("TIMESTAMP_NTZ_OUTPUT_FORMAT", TextFormats::TIMESTAMP_NTZ_OUTPUT_DEFAULT, Domain::Text),
+    free("TIMESTAMP_OUTPUT_FORMAT", TextFormats::TIMESTAMP_OUTPUT_DEFAULT, Domain::Text),
+    fixed("TIMESTAMP_TYPE_MAPPING", "TIMESTAMP_NTZ", Domain::OneOf(TIMESTAMP_TYPES)),
+    free("TIMESTAMP_TZ_OUTPUT_FORMAT", "", Domain::Text),
+    free("TIMEZONE", "UTC", Domain::Text),
+    free("TIME_INPUT_FORMAT", "AUTO", Domain::Text),
+    free("TIME_OUTPUT_FORMAT", TextFormats::TIME_OUTPUT_DEFAULT, Domain::Text),
+    fixed("WEEK_OF_YEAR_POLICY", "0", Domain::Number(0, 1)),
+    fixed("WEEK_START", "0", Domain::Number(0, 7)),
+];
+
+impl Parameter {
+    fn named(name: &str) -> Option<&'static Self> {
+        PARAMETERS.iter().find(|parameter| parameter.name.eq_ignore_ascii_case(name))
+    }
+
+    fn required(name: &str) -> Result<&'static Self> {
+        Self::named(name).ok_or_else(|| {
+            Error::compilation(ErrorCode::InvalidOption, format!("invalid or unsupported parameter '{name}'"))
+        })
+    }
+
+    fn default_value(&self) -> ParameterValue {
+        self.domain.read(self.default).expect("every default is in its domain")
+    }
+
+    fn read(&self, text: &str) -> Result<ParameterValue> {
+        let value = self.domain.read(text).ok_or_else(|| invalid_value(self.name, text))?;
+        if self.only_default && value != self.default_value() {
+            return Err(Error::unsupported(format!("{} = {value}", self.name)));
+        }
+        Ok(value)
+    }
+}
+
+impl Domain {
+    fn read(self, text: &str) -> Option<ParameterValue> {
+        match self {
+            Self::Flag => text.to_ascii_lowercase().parse().ok().map(ParameterValue::Flag),
+            Self::Number(min, max) => {
+                text.parse().ok().filter(|number| (min..=max).contains(number)).map(ParameterValue::Number)
+            }
+            Self::Text => {
+                (text.chars().count() <= TEXT_CHARACTERS_MAX).then(|| ParameterValue::Text(text.to_owned()))
+            }
+            Self::OneOf(words) => {
+                let word = words.iter().find(|word| word.eq_ignore_ascii_case(text))?;
+                Some(ParameterValue::Text((*word).to_owned()))
+            }
+        }
+    }
+
+    fn type_name(self) -> &'static str {
+        match self {
+            Self::Flag => "BOOLEAN",
+            Self::Number(..) => "NUMBER",
+            Self::Text | Self::OneOf(_) => "STRING",
+        }
+    }
+}
+
+fn invalid_value(name: &str, text: &str) -> Error {
+    OptionValue::Word(moulin_types::excerpt(text.as_bytes()).into_owned()).invalid_for(name)
+}
+
+/// Serialises as the JSON value that clients expect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum ParameterValue {
+    Flag(bool),
+    Number(u64),
+    Text(String),
+}
+
+impl fmt::Display for ParameterValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag(flag) => flag.fmt(f),
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+type Chosen = BTreeMap<&'static str, ParameterValue>;
+
+#[derive(Debug)]
+pub struct Parameters {
+    chosen: Chosen,
+    formats: Arc<TextFormats>,
+}
+
+impl Default for Parameters {
+    fn default() -> Self {
+        Self { chosen: Chosen::new(), formats: TextFormats::standard().clone() }
+    }
+}
+
+impl Parameters {
+    /// Every parameter, with its value in this session.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, ParameterValue)> {
+        PARAMETERS.iter().map(|parameter| (parameter.name, self.value(parameter)))
+    }
+
+    pub fn get(&self, name: &str) -> Option<ParameterValue> {
+        Parameter::named(name).map(|parameter| self.value(parameter))
+    }
+
+    pub fn formats(&self) -> &Arc<TextFormats> {
+        &self.formats
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        match self.get(TIMEOUT) {
+            Some(ParameterValue::Number(seconds @ 1..)) => Duration::from_secs(seconds),
+            _ => Duration::from_secs(TIMEOUT_SECONDS_MAX),
+        }
+    }
+
+    /// These parameters with a client's own choices, less those whose names are unknown.
+    pub(crate) fn with_known(self: &Arc<Self>, choices: &[(String, String)]) -> Result<Arc<Self>> {
+        let mut chosen = self.chosen.clone();
+        for (name, text) in choices {
+            if let Some(parameter) = Parameter::named(name) {
+                chosen.insert(parameter.name, parameter.read(text)?);
+            }
+        }
+        if chosen == self.chosen { Ok(self.clone()) } else { Self::new(chosen) }
+    }
+
+    fn altered(&self, change: PropertyChange) -> Result<Arc<Self>> {
+        let mut chosen = self.chosen.clone();
+        match change {
+            PropertyChange::Set(options) => {
+                for (name, value) in options {
+                    let parameter = Parameter::required(&name)?;
+                    let text = value.as_text().ok_or_else(|| value.invalid_for(&name))?;
+                    chosen.insert(parameter.name, parameter.read(text)?);
+                }
+            }
+            PropertyChange::Unset(names) => {
+                for name in names {
+                    chosen.remove(Parameter::required(&name)?.name);
+                }
+            }
+        }
+        Self::new(chosen)
+    }
+
+    fn new(chosen: Chosen) -> Result<Arc<Self>> {
+        let mut parameters = Self { chosen, ..Self::default() };
+        parameters.formats = Arc::new(parameters.read_formats()?);
+        Ok(Arc::new(parameters))
+    }
+
+    fn value(&self, parameter: &Parameter) -> ParameterValue {
+        self.chosen.get(parameter.name).cloned().unwrap_or_else(|| parameter.default_value())
+    }
+
+    fn read_formats(&self) -> Result<TextFormats> {
+        let text = |name| self.get(name).expect("the parameter is listed").to_string();
+        let model = |name| FormatModel::parse(&text(name)).map_err(|_| invalid_value(name, &text(name)));
+        let input = |name| (!text(name).eq_ignore_ascii_case("AUTO")).then(|| model(name)).transpose();
+        let timestamp = |name| model(if text(name).is_empty() { "TIMESTAMP_OUTPUT_FORMAT" } else { name });
+        let binary =
+            |name| BinaryFormat::from_name(&text(name)).ok_or_else(|| invalid_value(name, &text(name)));
+        let zone = text("TIMEZONE");
+        Ok(TextFormats {
+            time_zone: TextFormats::time_zone_named(&zone).map_err(|_| invalid_value("TIMEZONE", &zone))?,
+            date_input: input("DATE_INPUT_FORMAT")?,
+            time_input: input("TIME_INPUT_FORMAT")?,
+            timestamp_input: input("TIMESTAMP_INPUT_FORMAT")?,
+            binary_input: binary("BINARY_INPUT_FORMAT")?,
+            date_output: model("DATE_OUTPUT_FORMAT")?,
+            time_output: model("TIME_OUTPUT_FORMAT")?,
+            timestamp_ntz_output: timestamp("TIMESTAMP_NTZ_OUTPUT_FORMAT")?,
+            timestamp_ltz_output: timestamp("TIMESTAMP_LTZ_OUTPUT_FORMAT")?,
+            timestamp_tz_output: timestamp("TIMESTAMP_TZ_OUTPUT_FORMAT")?,
+            binary_output: binary("BINARY_OUTPUT_FORMAT")?,
+        })
+    }
+}
+
+/// ALTER SESSION: all of the changes, or none.
+pub(crate) fn alter(context: &StatementContext, change: PropertyChange) -> Result<Outcome> {
+    let mut state = context.session.state.lock();
+    state.parameters = state.parameters.altered(change)?;
+    Ok(Outcome::executed(StatementKind::AlterSession))
+}
+
+pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
+    if !matches!(show.scope, None | Some(ShowScope::Session)) {
+        return Err(context.bad_scope());
+    }
+    let (parameters, filter) = (&context.state().parameters, NameFilter::new(show)?);
+    let rows = filter.apply(PARAMETERS, |parameter| parameter.name).map(|parameter| {
+        vec![
+            parameter.name.into(),
+            parameters.value(parameter).to_string().into(),
+            parameter.default.into(),
+            if parameters.chosen.contains_key(parameter.name) { "SESSION" } else { "" }.into(),
+            "".into(),
+            parameter.domain.type_name().into(),
+        ]
+    });
+    let columns = text_columns(&["key", "value", "default", "level", "description", "type"]);
+    Ok(Outcome::rows(StatementKind::Show, Rows::new(&columns, rows)?))
+}

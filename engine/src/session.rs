@@ -1,0 +1,196 @@
+//! Sessions: a user, what is current for them, and their parameters.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use moulin_sql::{ObjectType, ParsedStatement};
+use moulin_storage::{ObjectId, ObjectKind, Reader};
+use moulin_types::{Error, ErrorCode, ObjectName, Result, TypedValue};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::deadline::Deadline;
+use crate::users::{ADMIN_ROLE, DEFAULT_WAREHOUSE};
+use crate::{Body, Engine, Outcome, Parameters, StatementContext, StatementKind, dispatch};
+
+pub(crate) const PUBLIC_SCHEMA: &str = "PUBLIC";
+const REMEMBERED_QUERIES_MAX: usize = 1000;
+
+/// What a client asks for when it logs in. Names are as typed, so unquoted ones are case-folded. As in
+/// Snowflake, a database, schema or warehouse that does not exist is left unset.
+#[derive(Clone, Debug, Default)]
+pub struct SessionStart {
+    pub database: Option<String>,
+    pub schema: Option<String>,
+    pub warehouse: Option<String>,
+    pub role: Option<String>,
+    /// Values as text. Unknown names are passed over, since every client sends some of its own.
+    pub parameters: Vec<(String, String)>,
+}
+
+/// One execution of a statement.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub query_id: Uuid,
+    /// The values of `?` or `:1`, `:2` and so on.
+    pub binds: Vec<TypedValue>,
+    /// Session parameters for this statement alone. Unknown names are passed over.
+    pub parameters: Vec<(String, String)>,
+    /// Give the result's columns, and change nothing.
+    pub describe_only: bool,
+    pub cancel: CancellationToken,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Self {
+            query_id: Uuid::now_v7(),
+            binds: Vec::new(),
+            parameters: Vec::new(),
+            describe_only: false,
+            cancel: CancellationToken::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SessionState {
+    pub user: String,
+    pub role: String,
+    pub database: Option<String>,
+    pub schema: Option<String>,
+    pub warehouse: Option<String>,
+    pub parameters: Arc<Parameters>,
+}
+
+impl SessionState {
+    pub(crate) fn new(user: &str) -> Self {
+        Self {
+            user: user.to_uppercase(),
+            role: ADMIN_ROLE.to_owned(),
+            database: None,
+            schema: None,
+            warehouse: Some(DEFAULT_WAREHOUSE.to_owned()),
+            parameters: Arc::default(),
+        }
+    }
+
+    /// Does what USE does, or fails and changes nothing.
+    pub(crate) fn switch_to(&mut self, reader: &Reader, kind: ObjectType, name: &ObjectName) -> Result<()> {
+        let missing = || {
+            Error::compilation(
+                ErrorCode::CannotUse,
+                "Object does not exist, or operation cannot be performed.",
+            )
+        };
+        let find = |kind, parent, name: &str| reader.lookup(kind, parent, name)?.ok_or_else(missing);
+        match kind {
+            ObjectType::Database => {
+                let database = find(ObjectKind::Database, ObjectId::ACCOUNT, &name.name)?;
+                let public = reader.lookup(ObjectKind::Schema, database.id, PUBLIC_SCHEMA)?;
+                (self.database, self.schema) = (Some(database.name), public.map(|schema| schema.name));
+            }
+            ObjectType::Schema => {
+                let database = name.schema.as_ref().or(self.database.as_ref()).ok_or_else(missing)?;
+                let database = find(ObjectKind::Database, ObjectId::ACCOUNT, database)?;
+                let schema = find(ObjectKind::Schema, database.id, &name.name)?;
+                (self.database, self.schema) = (Some(database.name), Some(schema.name));
+            }
+            ObjectType::Warehouse => {
+                self.warehouse = Some(find(ObjectKind::Warehouse, ObjectId::ACCOUNT, &name.name)?.name);
+            }
+            // Accepting a lesser role would promise limits that nothing enforces.
+            ObjectType::Role if name.name == ADMIN_ROLE => {}
+            ObjectType::Role => {
+                return Err(Error::unsupported(format!("role {name}: the only role is {ADMIN_ROLE}")));
+            }
+            _ => return Err(Error::unsupported(format!("USE {kind}"))),
+        }
+        Ok(())
+    }
+}
+
+pub struct Session {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) state: Mutex<SessionState>,
+    history: Mutex<History>,
+}
+
+/// The ids of the latest finished statements, oldest first.
+#[derive(Default)]
+struct History {
+    ids: VecDeque<Uuid>,
+    forgotten: usize,
+}
+
+impl Session {
+    pub(crate) fn new(engine: Arc<Engine>, state: SessionState) -> Self {
+        Self { engine, state: Mutex::new(state), history: Mutex::default() }
+    }
+
+    pub(crate) fn start(engine: Arc<Engine>, user: &str, start: SessionStart) -> Result<Self> {
+        let mut state = SessionState::new(user);
+        state.parameters = state.parameters.with_known(&start.parameters)?;
+        let wanted = [
+            (ObjectType::Role, start.role),
+            (ObjectType::Warehouse, start.warehouse),
+            (ObjectType::Database, start.database),
+            (ObjectType::Schema, start.schema),
+        ];
+        let reader = engine.store().begin_read()?;
+        for (kind, text) in wanted {
+            let Some(text) = text.filter(|text| !text.is_empty()) else { continue };
+            let name = ObjectName::parse(&text).unwrap_or_else(|_| ObjectName::bare(text));
+            match state.switch_to(&reader, kind, &name) {
+                Err(error) if error.code() == ErrorCode::CannotUse => match kind {
+                    ObjectType::Warehouse => state.warehouse = None,
+                    _ => state.schema = None,
+                },
+                result => result?,
+            }
+        }
+        drop(reader);
+        Ok(Self::new(engine, state))
+    }
+
+    pub fn state(&self) -> SessionState {
+        self.state.lock().clone()
+    }
+
+    /// Runs one statement. To stop it, cancel the request and go on waiting: only the result tells
+    /// whether it committed. A query's errors, its timeout included, may also come from its stream.
+    pub async fn execute(self: &Arc<Self>, parsed: &ParsedStatement, request: Request) -> Result<Outcome> {
+        let query_id = request.query_id;
+        let result = self.run(parsed, request).await;
+        let mut history = self.history.lock();
+        history.ids.push_back(query_id);
+        if history.ids.len() > REMEMBERED_QUERIES_MAX {
+            history.ids.pop_front();
+            history.forgotten += 1;
+        }
+        result
+    }
+
+    async fn run(self: &Arc<Self>, parsed: &ParsedStatement, request: Request) -> Result<Outcome> {
+        let context = StatementContext::for_request(self.clone(), request, &parsed.statement)?;
+        let deadline = Deadline::start(context.cancel().clone(), context.state().parameters.timeout());
+        match dispatch::execute(&context, &parsed.statement).await {
+            Ok(Outcome { kind: kind @ StatementKind::Select, body: Body::Rows { columns, stream } }) => {
+                Ok(Outcome { kind, body: Body::Rows { columns, stream: deadline.watch(stream) } })
+            }
+            result => result.map_err(|error| deadline.explain(error)),
+        }
+    }
+
+    /// Position 1 is the session's first statement, and -1 its latest.
+    pub(crate) fn query_id_at(&self, position: i64) -> Option<Uuid> {
+        let history = self.history.lock();
+        let distance = usize::try_from(position.unsigned_abs()).ok()?;
+        let index = match position {
+            ..0 => history.ids.len().checked_sub(distance)?,
+            _ => distance.checked_sub(history.forgotten + 1)?,
+        };
+        history.ids.get(index).copied()
+    }
+}
