@@ -1,0 +1,142 @@
+//! sqlparser's Snowflake dialect, with a bound on backtracking.
+//!
+//! sqlparser retries a failed `CAST(` or `POSITION(` as a plain function call, so a typo inside
+//! thirty of them would take a billion attempts. Each attempt here spends from a budget.
+
+use std::any::TypeId;
+use std::cell::Cell;
+
+use sqlparser::ast::{Expr, Ident, ObjectNamePart};
+use sqlparser::dialect::{Dialect, SnowflakeDialect};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+use crate::lexer::keyword;
+
+/// Reserved words that sqlparser would take for column names, and so report a typo too late.
+const NEVER_AN_OPERAND: [Keyword; 9] = [
+    Keyword::AND,
+    Keyword::AS,
+    Keyword::ELSE,
+    Keyword::FROM,
+    Keyword::HAVING,
+    Keyword::OR,
+    Keyword::THEN,
+    Keyword::UNION,
+    Keyword::WHERE,
+];
+
+#[derive(Debug)]
+pub(crate) struct BoundedDialect {
+    attempts_left: Cell<usize>,
+}
+
+impl BoundedDialect {
+    pub(crate) fn for_tokens(count: usize) -> Self {
+        Self { attempts_left: Cell::new(20_000 + 8 * count) }
+    }
+}
+
+macro_rules! same_as_snowflake {
+    ($($flag:ident,)*) => {
+        $(fn $flag(&self) -> bool { SnowflakeDialect.$flag() })*
+    };
+}
+
+impl Dialect for BoundedDialect {
+    fn dialect(&self) -> TypeId {
+        SnowflakeDialect.dialect()
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let Some(left) = self.attempts_left.get().checked_sub(1) else {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        };
+        self.attempts_left.set(left);
+        let next = parser.peek_token_ref();
+        matches!(&next.token, Token::Word(word) if NEVER_AN_OPERAND.contains(&word.keyword))
+            .then(|| parser.expected_ref("an expression", next))
+    }
+
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        matches!(keyword, Keyword::CASE | Keyword::NOT)
+            || SnowflakeDialect.is_reserved_for_identifier(keyword)
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        SnowflakeDialect.is_identifier_start(character)
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        SnowflakeDialect.is_identifier_part(character)
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        // sqlparser would read `DEFAULT 1 NOT NULL` as one expression.
+        if [0, 1].map(|ahead| keyword(parser.peek_nth_token_ref(ahead))) == [Keyword::NOT, Keyword::NULL] {
+            return Some(Ok(self.prec_unknown()));
+        }
+        SnowflakeDialect.get_next_precedence(parser)
+    }
+
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        SnowflakeDialect.is_column_alias(keyword, parser)
+    }
+
+    fn is_table_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        SnowflakeDialect.is_table_alias(keyword, parser)
+    }
+
+    fn is_table_factor(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        SnowflakeDialect.is_table_factor(keyword, parser)
+    }
+
+    fn get_reserved_keywords_for_select_item_operator(&self) -> &[Keyword] {
+        SnowflakeDialect.get_reserved_keywords_for_select_item_operator()
+    }
+
+    fn is_identifier_generating_function_name(&self, name: &Ident, before: &[ObjectNamePart]) -> bool {
+        SnowflakeDialect.is_identifier_generating_function_name(name, before)
+    }
+
+    same_as_snowflake! {
+        supports_projection_trailing_commas,
+        supports_from_trailing_commas,
+        supports_object_name_double_dot_notation,
+        supports_string_literal_backslash_escape,
+        supports_within_after_array_aggregation,
+        supports_outer_join_operator,
+        supports_connect_by,
+        supports_execute_immediate,
+        supports_match_recognize,
+        supports_dictionary_syntax,
+        supports_window_function_null_treatment_arg,
+        supports_parenthesized_set_variables,
+        supports_comment_on,
+        supports_extract_comma_syntax,
+        supports_subquery_as_function_arg,
+        supports_create_view_comment_syntax,
+        supports_array_typedef_without_element_type,
+        supports_parens_around_table_factor,
+        supports_values_as_table_factor,
+        describe_requires_table_keyword,
+        allow_extract_custom,
+        allow_extract_single_quotes,
+        supports_show_like_before_in,
+        supports_left_associative_joins_without_parens,
+        supports_partiql,
+        supports_table_versioning,
+        supports_group_by_expr,
+        supports_space_separated_column_options,
+        supports_comma_separated_drop_column_list,
+        supports_select_expr_star,
+        supports_select_wildcard_exclude,
+        supports_semantic_view_table_factor,
+        supports_select_wildcard_replace,
+        supports_select_wildcard_ilike,
+        supports_select_wildcard_rename,
+        supports_lambda_functions,
+        supports_comma_separated_trim,
+    }
+}

@@ -1,0 +1,103 @@
+//! CREATE, for every kind of object.
+
+use moulin_types::{Error, OptionValue, Options, Result};
+use sqlparser::tokenizer::Token;
+
+use crate::cursor::Cursor;
+use crate::statement::*;
+
+const LIFETIMES: [(&str, Lifetime); 8] = [
+    ("TRANSIENT", Lifetime::Transient),
+    ("TEMPORARY", Lifetime::Temporary),
+    ("TEMP", Lifetime::Temporary),
+    ("VOLATILE", Lifetime::Temporary),
+    ("LOCAL TEMPORARY", Lifetime::Temporary),
+    ("LOCAL TEMP", Lifetime::Temporary),
+    ("GLOBAL TEMPORARY", Lifetime::Temporary),
+    ("GLOBAL TEMP", Lifetime::Temporary),
+];
+
+const OTHER_CLAUSES: [&str; 11] = [
+    "CLONE",
+    "CLUSTER BY",
+    "COPY GRANTS",
+    "FROM SHARE",
+    "ROW ACCESS POLICY",
+    "TAG",
+    "USING TEMPLATE",
+    "WITH AGGREGATION POLICY",
+    "WITH MANAGED ACCESS",
+    "WITH ROW ACCESS POLICY",
+    "WITH TAG",
+];
+
+impl Cursor<'_> {
+    pub(super) fn create(&mut self) -> Result<Create> {
+        self.refuse(&["OR ALTER"], "CREATE")?;
+        let or_replace = self.eat("OR REPLACE");
+        let lifetime = self.eat_one_of(&LIFETIMES).unwrap_or(Lifetime::Permanent);
+        let kind = self.kind("CREATE")?;
+        let allowed = match lifetime {
+            Lifetime::Permanent => true,
+            Lifetime::Transient => {
+                matches!(kind, ObjectType::Database | ObjectType::Schema | ObjectType::Table)
+            }
+            Lifetime::Temporary => {
+                matches!(kind, ObjectType::Table | ObjectType::Stage | ObjectType::FileFormat)
+            }
+        };
+        if !allowed {
+            return Err(Error::invalid(format!(
+                "A {kind} cannot be {}.",
+                format!("{lifetime:?}").to_uppercase()
+            )));
+        }
+        let mode = match (or_replace, self.eat("IF NOT EXISTS")) {
+            (false, false) => CreateMode::New,
+            (true, false) => CreateMode::OrReplace,
+            (false, true) => CreateMode::IfNotExists,
+            (true, true) => {
+                return Err(Error::invalid("Options IF NOT EXISTS and OR REPLACE are incompatible."));
+            }
+        };
+        let name = self.name(kind)?;
+        let mut options = Options::default();
+        self.create_options(kind, &mut options)?;
+        let definition = match kind {
+            ObjectType::Database => Definition::Database,
+            ObjectType::Schema => Definition::Schema,
+            ObjectType::Table => Definition::Table(self.table_definition(&mut options)?),
+            ObjectType::Stage => Definition::Stage,
+            ObjectType::FileFormat => Definition::FileFormat,
+            ObjectType::Pipe => Definition::Pipe(self.pipe_definition()?),
+            ObjectType::User => Definition::User,
+            ObjectType::Warehouse => Definition::Warehouse,
+            ObjectType::Role => return Err(Error::unsupported("CREATE ROLE")),
+        };
+        Ok(Create { name, mode, lifetime, definition, comment: options.take_text("COMMENT")?, options })
+    }
+
+    pub(super) fn create_options(&mut self, kind: ObjectType, options: &mut Options) -> Result<()> {
+        if self.peek(2) == &Token::Eq {
+            self.eat("WITH");
+        }
+        self.more_options(options, Token::Eq)?;
+        // COMMENT alone may do without its equals sign.
+        if self.eat("COMMENT") {
+            options.insert("COMMENT", OptionValue::Text(self.string()?))?;
+            self.more_options(options, Token::Eq)?;
+        }
+        self.refuse(&OTHER_CLAUSES, &format!("CREATE {kind}"))
+    }
+
+    fn pipe_definition(&mut self) -> Result<PipeDefinition> {
+        let copy = |cursor: &mut Self| {
+            let start = cursor.index();
+            cursor.expect("COPY")?;
+            let copy = Box::new(cursor.copy_into()?);
+            Ok(PipeDefinition { copy, text: cursor.text_since(start).to_owned() })
+        };
+        self.expect("AS")?;
+        if self.peek(0) == &Token::LParen { self.parenthesized(copy) } else { copy(self) }
+    }
+}

@@ -1,0 +1,260 @@
+//! The rules for each statement. A Snowflake statement that Moulin lacks is refused by name.
+
+mod create;
+mod loading;
+mod table;
+
+use moulin_types::{Error, Result};
+use sqlparser::tokenizer::Token;
+
+use crate::cursor::Cursor;
+use crate::statement::*;
+
+const KINDS: [(&str, ObjectType); 9] = [
+    ("DATABASE", ObjectType::Database),
+    ("SCHEMA", ObjectType::Schema),
+    ("TABLE", ObjectType::Table),
+    ("STAGE", ObjectType::Stage),
+    ("FILE FORMAT", ObjectType::FileFormat),
+    ("PIPE", ObjectType::Pipe),
+    ("USER", ObjectType::User),
+    ("ROLE", ObjectType::Role),
+    ("WAREHOUSE", ObjectType::Warehouse),
+];
+
+const OTHER_STATEMENTS: [&str; 17] = [
+    "BEGIN",
+    "CALL",
+    "COMMENT ON",
+    "DECLARE",
+    "DELETE",
+    "EXECUTE IMMEDIATE",
+    "EXECUTE TASK",
+    "EXECUTE",
+    "EXPLAIN",
+    "GRANT",
+    "MERGE",
+    "REVOKE",
+    "SET",
+    "START TRANSACTION",
+    "UNDROP",
+    "UNSET",
+    "UPDATE",
+];
+
+/// Words that lead up to a kind of object, as EXTERNAL does to TABLE.
+const KIND_QUALIFIERS: &str = "ACCESS AGGREGATION API APPLICATION AUTHENTICATION CATALOG COMPUTE DATABASE DYNAMIC EVENT \
+    EXTERNAL FAILOVER FILE FUTURE GIT HYBRID ICEBERG IMPORTED KAFKA MANAGED MASKING MATERIALIZED NETWORK NOTIFICATION \
+    PASSWORD PRIMARY PROJECTION RECURSIVE REPLICATION RESOURCE ROW SECONDARY SECURE SECURITY SEMANTIC SESSION STORAGE UNIQUE USER";
+
+/// The last word of each kind of object, in the singular.
+const KIND_NOUNS: &str = "ACCOUNT ALERT COLUMN DATABASE FORMAT FUNCTION GRANT GROUP INDEX INDEXE INTEGRATION KEY LOCK \
+    MONITOR NOTEBOOK OBJECT PIPE POLICIE POLICY POOL PROCEDURE REGION REPOSITORY RESULT ROLE RULE SCHEMA SECRET SEQUENCE \
+    SERVICE SHARE STAGE STREAM STREAMLIT TABLE TAG TASK TRANSACTION USER VARIABLE VIEW VOLUME WAREHOUSE";
+
+fn is_among(word: &str, words: &str) -> bool {
+    words.split(' ').any(|known| known == word)
+}
+
+impl Cursor<'_> {
+    pub(crate) fn statement(&mut self) -> Result<Statement> {
+        if self.sees("SELECT") || self.sees("WITH") || self.peek(0) == &Token::LParen {
+            return self.query().map(Statement::Query);
+        }
+        type Rule = fn(&mut Cursor) -> Result<Statement>;
+        let rules: [(&str, Rule); 18] = [
+            ("INSERT", |c| c.insert()),
+            ("CREATE", |c| c.create().map(Statement::Create)),
+            ("DROP", |c| c.drop_object()),
+            ("SHOW", |c| c.show()),
+            ("DESCRIBE", |c| c.describe()),
+            ("DESC", |c| c.describe()),
+            ("USE", |c| c.use_object()),
+            ("TRUNCATE", |c| c.truncate()),
+            ("ALTER", |c| c.alter()),
+            ("COPY", |c| Ok(Statement::Copy(Box::new(c.copy_into()?)))),
+            ("PUT", |c| {
+                Ok(Statement::Put(Put {
+                    source: c.file_url()?,
+                    location: c.location()?,
+                    options: c.options()?,
+                }))
+            }),
+            ("GET", |c| {
+                Ok(Statement::Get(Get {
+                    location: c.location()?,
+                    target: c.file_url()?,
+                    options: c.options()?,
+                }))
+            }),
+            ("LIST", |c| c.list()),
+            ("LS", |c| c.list()),
+            ("REMOVE", |c| c.remove()),
+            ("RM", |c| c.remove()),
+            ("COMMIT", |c| Ok(c.end_transaction(Statement::Commit))),
+            ("ROLLBACK", |c| Ok(c.end_transaction(Statement::Rollback))),
+        ];
+        if let Some(rule) = self.eat_one_of(&rules) {
+            return rule(self);
+        }
+        Err(OTHER_STATEMENTS
+            .iter()
+            .find(|verb| self.sees(verb))
+            .map_or_else(|| self.unexpected(), Error::unsupported))
+    }
+
+    /// The error for `verb` before a kind of object that it does not take here.
+    fn other_kind(&self, verb: &str) -> Error {
+        let mut phrase = verb.to_owned();
+        let words: Vec<String> = (0..4).map_while(|at| self.word(at)).map(str::to_ascii_uppercase).collect();
+        for word in &words {
+            phrase = format!("{phrase} {word}");
+            if is_among(word.strip_suffix('S').unwrap_or(word), KIND_NOUNS) {
+                return Error::unsupported(phrase);
+            } else if !is_among(word, KIND_QUALIFIERS) {
+                break;
+            }
+        }
+        self.unexpected()
+    }
+
+    fn kind(&mut self, verb: &str) -> Result<ObjectType> {
+        self.eat_one_of(&KINDS).ok_or_else(|| self.other_kind(verb))
+    }
+
+    /// Only a name is left, so its first word is not a kind of object.
+    fn sees_bare_name(&self) -> bool {
+        matches!(self.peek(1), Token::EOF | Token::Period) || self.sees("IDENTIFIER")
+    }
+
+    fn end_transaction(&mut self, statement: Statement) -> Statement {
+        self.eat("WORK");
+        statement
+    }
+
+    fn insert(&mut self) -> Result<Statement> {
+        let overwrite = self.eat("OVERWRITE");
+        self.refuse(&["ALL", "FIRST"], "INSERT")?;
+        self.expect("INTO")?;
+        let table = self.name(ObjectType::Table)?;
+        Ok(Statement::Insert(Insert {
+            table,
+            overwrite,
+            columns: self.optional_column_list()?,
+            source: self.query()?,
+        }))
+    }
+
+    fn drop_object(&mut self) -> Result<Statement> {
+        let kind = self.kind("DROP")?;
+        let if_exists = self.eat("IF EXISTS");
+        let name = self.name(kind)?;
+        let restrict = self.eat_one_of(&[("CASCADE", false), ("RESTRICT", true)]).unwrap_or(false);
+        Ok(Statement::Drop(DropObject { kind, name, if_exists, restrict }))
+    }
+
+    fn truncate(&mut self) -> Result<Statement> {
+        self.refuse(&["MATERIALIZED VIEW"], "TRUNCATE")?;
+        self.eat("TABLE");
+        Ok(Statement::Truncate { if_exists: self.eat("IF EXISTS"), table: self.name(ObjectType::Table)? })
+    }
+
+    fn describe(&mut self) -> Result<Statement> {
+        let kind = if self.sees_bare_name() { ObjectType::Table } else { self.kind("DESCRIBE")? };
+        let name = self.name(kind)?;
+        if kind == ObjectType::Table && self.eat("TYPE") {
+            self.expect_token(Token::Eq)?;
+            self.refuse(&["STAGE"], "DESCRIBE TABLE .. TYPE")?;
+            self.expect("COLUMNS")?;
+        }
+        Ok(Statement::Describe { kind, name })
+    }
+
+    fn use_object(&mut self) -> Result<Statement> {
+        if self.sees_bare_name() {
+            let name = self.name(ObjectType::Schema)?;
+            let kind = if name.schema.is_some() { ObjectType::Schema } else { ObjectType::Database };
+            return Ok(Statement::Use { kind, name });
+        }
+        let usable = [ObjectType::Database, ObjectType::Schema, ObjectType::Role, ObjectType::Warehouse];
+        let kind = usable
+            .into_iter()
+            .find(|kind| self.eat(&kind.to_string()))
+            .ok_or_else(|| self.other_kind("USE"))?;
+        Ok(Statement::Use { kind, name: self.name(kind)? })
+    }
+
+    fn show(&mut self) -> Result<Statement> {
+        let terse = self.eat("TERSE");
+        let subject = match KINDS.iter().find(|(phrase, _)| self.eat(&format!("{phrase}S"))) {
+            Some((_, kind)) => ShowSubject::Objects(*kind),
+            None if self.eat("PARAMETERS") => ShowSubject::Parameters,
+            None if self.sees("USER FUNCTIONS") => return Err(Error::unsupported("SHOW USER FUNCTIONS")),
+            None => return Err(self.other_kind("SHOW")),
+        };
+        self.refuse(&["HISTORY"], "SHOW")?;
+        let like = self.eat("LIKE").then(|| self.string()).transpose()?;
+        let scope = self.eat_any(&["IN", "FOR"]).then(|| self.show_scope(subject)).transpose()?;
+        let starts_with = self.eat("STARTS WITH").then(|| self.string()).transpose()?;
+        let limit = self.eat("LIMIT").then(|| self.count()).transpose()?;
+        let from = (limit.is_some() && self.eat("FROM")).then(|| self.string()).transpose()?;
+        self.refuse(&["WITH PRIVILEGES"], "SHOW")?;
+        Ok(Statement::Show(Show { subject, terse, like, scope, starts_with, limit, from }))
+    }
+
+    fn show_scope(&mut self, subject: ShowSubject) -> Result<ShowScope> {
+        let named = |cursor: &mut Self, kind| {
+            let absent = cursor.at_end() || cursor.sees("STARTS WITH") || cursor.sees("LIMIT");
+            (!absent).then(|| cursor.name(kind)).transpose()
+        };
+        Ok(if self.eat("ACCOUNT") {
+            ShowScope::Account
+        } else if self.eat("SESSION") {
+            ShowScope::Session
+        } else if self.eat("DATABASE") || subject == ShowSubject::Objects(ObjectType::Schema) {
+            ShowScope::Database(named(self, ObjectType::Database)?.map(|database| database.name))
+        } else if self.eat("SCHEMA") || subject != ShowSubject::Parameters {
+            ShowScope::Schema(named(self, ObjectType::Schema)?)
+        } else {
+            return Err(self.other_kind("SHOW PARAMETERS IN"));
+        })
+    }
+
+    fn alter(&mut self) -> Result<Statement> {
+        if self.eat("SESSION") {
+            self.property_change("ALTER SESSION").map(Statement::AlterSession)
+        } else if self.eat("USER") {
+            let if_exists = self.eat("IF EXISTS");
+            let own = self.sees("SET") || self.sees("UNSET");
+            let name = (!own).then(|| self.name(ObjectType::User)).transpose()?.map(|user| user.name);
+            self.refuse(
+                &["RENAME TO", "RESET PASSWORD", "ABORT ALL QUERIES", "ADD", "REMOVE", "ROTATE"],
+                "ALTER USER",
+            )?;
+            Ok(Statement::AlterUser { name, if_exists, change: self.property_change("ALTER USER")? })
+        } else if self.eat("PIPE") {
+            let if_exists = self.eat("IF EXISTS");
+            let name = self.name(ObjectType::Pipe)?;
+            self.refuse(&["MARK LOADED", "RESET OFFSETS", "RENAME TO"], "ALTER PIPE")?;
+            let action = if self.eat("REFRESH") {
+                PipeAction::Refresh(self.options()?)
+            } else {
+                PipeAction::Change(self.property_change("ALTER PIPE")?)
+            };
+            Ok(Statement::AlterPipe { name, if_exists, action })
+        } else {
+            Err(self.other_kind("ALTER"))
+        }
+    }
+
+    fn property_change(&mut self, context: &str) -> Result<PropertyChange> {
+        self.refuse(&["SET TAG", "UNSET TAG"], context)?;
+        if self.eat("UNSET") {
+            return self.comma_separated(Self::identifier).map(PropertyChange::Unset);
+        }
+        self.expect("SET")?;
+        let start = self.index();
+        let options = self.options()?;
+        if self.index() == start { Err(self.unexpected()) } else { Ok(PropertyChange::Set(options)) }
+    }
+}

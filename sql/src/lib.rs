@@ -1,0 +1,116 @@
+//! Snowflake SQL text to statements.
+//!
+//! sqlparser reads expressions and queries; the other statements are read here, on one
+//! option-list parser. Any input gives statements or an error: nesting and length are bounded, so
+//! that no later walk over a syntax tree overflows a stack of [`STACK_BYTES`].
+//!
+//! In the trees, every string is a `SingleQuotedString` with its escapes resolved, `?` is numbered
+//! as `:1`, `:2`.., and `$1` is an unquoted identifier.
+
+mod cursor;
+mod data_type;
+mod dialect;
+mod grammar;
+mod lexer;
+mod limits;
+mod names;
+mod options;
+mod statement;
+mod string;
+#[cfg(test)]
+mod tests;
+
+use moulin_types::{Error, Result};
+use sqlparser::parser::Parser;
+
+use cursor::Cursor;
+pub use data_type::sql_type;
+use lexer::Lexer;
+pub use limits::{STACK_BYTES, TEXT_BYTES_MAX};
+pub use names::{fold, object_name};
+pub use sqlparser::ast;
+pub use statement::*;
+
+/// Reads a script. Empty statements are left out.
+pub fn parse(text: &str) -> Result<Vec<ParsedStatement>> {
+    limits::check_text(text)?;
+    on_deep_stack(|| {
+        let mut lexer = Lexer::new(text);
+        let mut statements = Vec::new();
+        let mut token_count = 0;
+        while let Some(tokens) = lexer.next_statement()? {
+            token_count += tokens.tokens.len();
+            if token_count > limits::TOKENS_MAX {
+                return Err(limits::too_many_tokens());
+            }
+            let own_text = text[tokens.range()].to_owned();
+            let statement = cursor::read(text, tokens, |cursor| cursor.statement())?;
+            statements.push(ParsedStatement { statement, text: own_text });
+        }
+        Ok(statements)
+    })
+}
+
+/// Reads one expression, such as a column's stored default.
+pub fn parse_expr(text: &str) -> Result<ast::Expr> {
+    parse_only(text, |cursor| cursor.delegate(Parser::parse_expr))
+}
+
+/// Reads one COPY INTO, such as a pipe's stored definition.
+pub fn parse_copy(text: &str) -> Result<CopyInto> {
+    parse_only(text, |cursor| cursor.expect("COPY").and_then(|()| cursor.copy_into()))
+}
+
+/// A script cut at its semicolons, without being parsed.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Script<'a> {
+    pub statements: Vec<&'a str>,
+    /// No statement, string or comment is left open: a prompt need not ask for another line.
+    pub complete: bool,
+}
+
+/// Cuts a script into statements. Text that cannot be cut becomes the last statement, so that
+/// parsing it reports why.
+pub fn split(text: &str) -> Script<'_> {
+    let mut lexer = Lexer::new(text);
+    let mut script = Script { statements: Vec::new(), complete: true };
+    loop {
+        let rest = lexer.rest();
+        match lexer.next_statement() {
+            Ok(Some(tokens)) => {
+                script.statements.push(&text[tokens.range()]);
+                script.complete = tokens.terminated;
+            }
+            Ok(None) => return script,
+            Err(_) => {
+                script.statements.push(rest.trim());
+                script.complete = !lexer.cut_short;
+                return script;
+            }
+        }
+    }
+}
+
+fn parse_only<T: Send>(text: &str, rule: impl FnOnce(&mut Cursor) -> Result<T> + Send) -> Result<T> {
+    limits::check_text(text)?;
+    on_deep_stack(|| {
+        let mut lexer = Lexer::new(text);
+        let value = cursor::read(text, lexer.next_statement()?.unwrap_or_default(), rule)?;
+        match lexer.next_statement()? {
+            Some(extra) => {
+                Err(lexer::syntax_error(extra.tokens[0].span.start, "unexpected second statement"))
+            }
+            None => Ok(value),
+        }
+    })
+}
+
+/// A tree is built, and perhaps dropped, before its depth is known, so the caller's stack will not do.
+fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("sql-parser".into()).stack_size(STACK_BYTES);
+        let parser =
+            thread.spawn_scoped(scope, work).map_err(|error| Error::io("starting the SQL parser", error))?;
+        parser.join().unwrap_or_else(|_| Err(Error::internal("the SQL parser failed")))
+    })
+}

@@ -1,0 +1,43 @@
+//! Identifiers and object names: unquoted ones fold to upper case, quoted ones are exact.
+
+use moulin_types::{Error, ObjectName, Result};
+use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectNamePart};
+
+const NAME_CHARS_MAX: usize = 255;
+
+/// Words that name no object or column unless they are quoted.
+const RESERVED: &str = "ALL ALTER AND ANY AS BETWEEN BY CHECK COLUMN CONNECT CREATE CURRENT DELETE DISTINCT DROP \
+    ELSE EXISTS FOLLOWING FOR FROM GRANT GROUP HAVING ILIKE IN INCREMENT INSERT INTERSECT INTO IS LIKE MINUS NOT \
+    NULL OF ON OR ORDER QUALIFY REGEXP REVOKE RLIKE ROW ROWS SAMPLE SELECT SET SOME START TABLE TABLESAMPLE THEN \
+    TO TRIGGER UNION UNIQUE UPDATE VALUES WHENEVER WHERE WITH";
+
+pub(crate) fn is_reserved(word: &str) -> bool {
+    RESERVED.split(' ').any(|reserved| reserved.eq_ignore_ascii_case(word))
+}
+
+pub(crate) fn check_length(name: String) -> Result<String> {
+    if name.chars().count() > NAME_CHARS_MAX {
+        return Err(Error::invalid(format!("An identifier is longer than {NAME_CHARS_MAX} characters.")));
+    }
+    Ok(name)
+}
+
+/// The name that an identifier stands for.
+pub fn fold(ident: &Ident) -> String {
+    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_uppercase() }
+}
+
+/// The object that a name in a query stands for, `database..table` and `IDENTIFIER('..')` included.
+pub fn object_name(name: &ast::ObjectName) -> Result<ObjectName> {
+    if let [ObjectNamePart::Function(call)] = name.0.as_slice()
+        && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(argument)))] = call.args.as_slice()
+        && let ast::Value::SingleQuotedString(text) = &argument.value
+    {
+        return ObjectName::parse(text);
+    }
+    let parts = name.0.iter().map(|part| match part {
+        ObjectNamePart::Identifier(ident) => Ok(fold(ident)),
+        ObjectNamePart::Function(_) => Err(Error::unsupported("IDENTIFIER of anything but one string")),
+    });
+    ObjectName::from_parts(parts.collect::<Result<_>>()?)
+}

@@ -1,0 +1,320 @@
+//! The statements that Moulin understands, as the parser hands them over.
+//!
+//! Names are already case-folded. Option lists are kept as written: whoever executes a statement
+//! takes the options it knows and refuses the rest.
+
+use std::fmt;
+
+use moulin_types::{ObjectName, Options, SqlType};
+use serde::{Deserialize, Serialize};
+use sqlparser::ast;
+
+/// One statement of a script.
+#[derive(Clone, Debug)]
+pub struct ParsedStatement {
+    pub statement: Statement,
+    /// The statement as typed, from its first token to its last, without the semicolon.
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Query(Box<ast::Query>),
+    Insert(Insert),
+    Create(Create),
+    Drop(DropObject),
+    Show(Show),
+    Describe {
+        kind: ObjectType,
+        name: ObjectName,
+    },
+    /// `USE x` without a kind is a database, and `USE x.y` a schema.
+    Use {
+        kind: ObjectType,
+        name: ObjectName,
+    },
+    Truncate {
+        table: ObjectName,
+        if_exists: bool,
+    },
+    AlterSession(PropertyChange),
+    /// Without a name, the statement is about the session's own user.
+    AlterUser {
+        name: Option<String>,
+        if_exists: bool,
+        change: PropertyChange,
+    },
+    AlterPipe {
+        name: ObjectName,
+        if_exists: bool,
+        action: PipeAction,
+    },
+    Copy(Box<CopyInto>),
+    Put(Put),
+    Get(Get),
+    /// The only option that Snowflake defines is PATTERN.
+    List {
+        location: StageLocation,
+        options: Options,
+    },
+    /// The only option that Snowflake defines is PATTERN.
+    Remove {
+        location: StageLocation,
+        options: Options,
+    },
+    Commit,
+    Rollback,
+}
+
+/// The kinds of object that statements can name.
+///
+/// A name always ends with the object itself: a database, user, role or warehouse is `name` alone,
+/// and schema `d.s` has `d` in the field `schema` (its qualifier) and `s` in `name`. The parser has
+/// checked that a name has no more parts than its kind allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectType {
+    Database,
+    Schema,
+    Table,
+    Stage,
+    FileFormat,
+    Pipe,
+    User,
+    Role,
+    Warehouse,
+}
+
+impl fmt::Display for ObjectType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Database => "DATABASE",
+            Self::Schema => "SCHEMA",
+            Self::Table => "TABLE",
+            Self::Stage => "STAGE",
+            Self::FileFormat => "FILE FORMAT",
+            Self::Pipe => "PIPE",
+            Self::User => "USER",
+            Self::Role => "ROLE",
+            Self::Warehouse => "WAREHOUSE",
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Insert {
+    pub table: ObjectName,
+    /// Empty when the statement lists no columns.
+    pub columns: Vec<String>,
+    pub overwrite: bool,
+    /// A query or a VALUES list. In VALUES, `DEFAULT` is an unquoted `ast::Expr::Identifier`.
+    pub source: Box<ast::Query>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Create {
+    pub name: ObjectName,
+    pub mode: CreateMode,
+    pub lifetime: Lifetime,
+    pub definition: Definition,
+    /// The COMMENT option, already taken out of `options`.
+    pub comment: Option<String>,
+    /// Every other `NAME = value` of the statement. For a pipe, those before AS.
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CreateMode {
+    New,
+    OrReplace,
+    IfNotExists,
+}
+
+/// The parser allows TRANSIENT on databases, schemas and tables, and TEMPORARY on tables, stages
+/// and file formats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifetime {
+    Permanent,
+    Transient,
+    Temporary,
+}
+
+#[derive(Clone, Debug)]
+pub enum Definition {
+    Database,
+    Schema,
+    Table(TableDefinition),
+    Stage,
+    FileFormat,
+    Pipe(PipeDefinition),
+    User,
+    Warehouse,
+}
+
+impl Definition {
+    pub fn kind(&self) -> ObjectType {
+        match self {
+            Self::Database => ObjectType::Database,
+            Self::Schema => ObjectType::Schema,
+            Self::Table(_) => ObjectType::Table,
+            Self::Stage => ObjectType::Stage,
+            Self::FileFormat => ObjectType::FileFormat,
+            Self::Pipe(_) => ObjectType::Pipe,
+            Self::User => ObjectType::User,
+            Self::Warehouse => ObjectType::Warehouse,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum TableDefinition {
+    /// Every column has a type.
+    Columns {
+        columns: Vec<ColumnDefinition>,
+        keys: Vec<Key>,
+    },
+    /// `columns` is empty when the statement lists none, and a listed column may lack a type.
+    AsQuery {
+        columns: Vec<ColumnDefinition>,
+        keys: Vec<Key>,
+        query: Box<ast::Query>,
+    },
+    Like(ObjectName),
+}
+
+#[derive(Clone, Debug)]
+pub struct ColumnDefinition {
+    pub name: String,
+    pub sql_type: Option<SqlType>,
+    /// False after NOT NULL, and for the columns of a primary key.
+    pub nullable: bool,
+    /// The DEFAULT expression as typed; `parse_expr` reads it back.
+    pub default: Option<String>,
+    pub comment: Option<String>,
+}
+
+/// A declared key, inline or not. As in Snowflake, keys are recorded and never enforced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key {
+    pub kind: KeyKind,
+    /// The parser has checked that the table has these columns.
+    pub columns: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeyKind {
+    Primary,
+    Unique,
+    Foreign,
+}
+
+#[derive(Clone, Debug)]
+pub struct PipeDefinition {
+    pub copy: Box<CopyInto>,
+    /// The COPY statement as typed; `parse_copy` reads it back.
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct DropObject {
+    pub kind: ObjectType,
+    pub name: ObjectName,
+    pub if_exists: bool,
+    /// RESTRICT was written. It only concerns foreign keys that point into the object.
+    pub restrict: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Show {
+    pub subject: ShowSubject,
+    pub terse: bool,
+    /// A LIKE pattern, matched without regard to case.
+    pub like: Option<String>,
+    pub scope: Option<ShowScope>,
+    pub starts_with: Option<String>,
+    pub limit: Option<u64>,
+    /// `LIMIT n FROM 'name'`: only names that sort after this one.
+    pub from: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShowSubject {
+    Objects(ObjectType),
+    Parameters,
+}
+
+/// The IN clause of SHOW. A missing name stands for the session's current database or schema.
+#[derive(Clone, Debug)]
+pub enum ShowScope {
+    Account,
+    Session,
+    Database(Option<String>),
+    Schema(Option<ObjectName>),
+}
+
+#[derive(Clone, Debug)]
+pub enum PropertyChange {
+    Set(Options),
+    /// Upper-case property names.
+    Unset(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+pub enum PipeAction {
+    Change(PropertyChange),
+    /// Snowflake defines PREFIX and MODIFIED_AFTER.
+    Refresh(Options),
+}
+
+#[derive(Clone, Debug)]
+pub struct CopyInto {
+    pub table: ObjectName,
+    /// Empty when the statement lists no columns.
+    pub columns: Vec<String>,
+    /// The table's own stage when the statement has no FROM.
+    pub from: StageLocation,
+    pub transform: Option<Transform>,
+    /// FILES, PATTERN, FILE_FORMAT and the copy options.
+    pub options: Options,
+}
+
+/// `FROM (SELECT exprs FROM @stage alias)`.
+///
+/// `$1` is an unquoted `ast::Expr::Identifier` whose value is `$1`, and `t.$1` a
+/// `CompoundIdentifier`, here as in queries. Column aliases, which mean nothing, are dropped.
+#[derive(Clone, Debug)]
+pub struct Transform {
+    pub exprs: Vec<ast::Expr>,
+    pub alias: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Put {
+    /// A path or glob on the client's machine, as typed after `file://`.
+    pub source: String,
+    pub location: StageLocation,
+    pub options: Options,
+}
+
+#[derive(Clone, Debug)]
+pub struct Get {
+    pub location: StageLocation,
+    /// A folder on the client's machine, as typed after `file://`.
+    pub target: String,
+    pub options: Options,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StageLocation {
+    pub stage: StageRef,
+    /// What follows the first `/` after the stage's name, untouched; often empty.
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StageRef {
+    Named(ObjectName),
+    /// `@~`
+    User,
+    /// `@%table`
+    Table(ObjectName),
+}
