@@ -1,0 +1,241 @@
+//! Function calls, and the syntax that stands for them.
+
+use std::time::Duration;
+
+use moulin_sql::ast::{self, Expr, FunctionArg, FunctionArgExpr};
+use moulin_sql::fold;
+use moulin_types::{Error, ErrorCode, Result, SqlType, TypedValue, Value};
+
+use super::scope::name_parts;
+use super::{Binder, Scope, brief, evaluate, refuse};
+use crate::Arguments;
+use crate::functions::{self, Call, Function, Syntax};
+use crate::tree::Scalar;
+
+impl Binder<'_> {
+    pub(super) fn function(&mut self, call: &ast::Function, scope: &Scope) -> Result<Scalar> {
+        let (args, distinct) = argument_list(call)?;
+        let name = name_parts(&call.name)?.join(".");
+        let Some(function) = functions::find(&name) else {
+            return self.statement_function(&name, call, scope);
+        };
+        let is_aggregate = function.syntax == Syntax::Aggregate;
+        if distinct && !is_aggregate {
+            return Err(Error::invalid(format!("DISTINCT is not allowed in {name}")));
+        }
+        let columns_first;
+        let scope = if is_aggregate && scope.prefer_aliases {
+            columns_first = Scope { prefer_aliases: false, ..scope.clone() };
+            &columns_first
+        } else {
+            scope
+        };
+        let mut values = Vec::new();
+        if let ast::FunctionArguments::Subquery(query) = &call.args {
+            values.push(self.scalar_subquery(query, scope)?);
+        }
+        for arg in args {
+            let FunctionArg::Unnamed(arg) = arg else {
+                return Err(Error::invalid(format!("function {name} does not support named arguments")));
+            };
+            match arg {
+                FunctionArgExpr::Expr(Expr::Identifier(part))
+                    if function.syntax == Syntax::DatePartFirst && values.is_empty() =>
+                {
+                    values.push(Scalar::text(&part.value));
+                }
+                FunctionArgExpr::Expr(expr) => values.push(self.expr(expr, scope)?),
+                FunctionArgExpr::Wildcard if name == "COUNT" && args.len() == 1 && !distinct => {
+                    return Ok(Scalar::count(Vec::new(), false));
+                }
+                FunctionArgExpr::Wildcard if name == "COUNT" => {
+                    values.extend(scope.expand(&[])?.into_iter().map(|output| output.value));
+                }
+                FunctionArgExpr::QualifiedWildcard(table) if name == "COUNT" => {
+                    values.extend(scope.expand(&name_parts(table)?)?.into_iter().map(|output| output.value));
+                }
+                _ => return Err(Error::unsupported(brief(call))),
+            }
+        }
+        if is_aggregate && values.iter().any(Scalar::has_aggregate) {
+            return Err(Error::invalid(format!("Aggregate functions cannot be nested: [{}]", brief(call))));
+        }
+        self.apply(function, &name, values, distinct)
+    }
+
+    /// Calls a function of the registry, for syntax that stands for one.
+    pub(super) fn call(&self, name: &str, args: Vec<Scalar>) -> Result<Scalar> {
+        self.apply(functions::find(name).ok_or_else(|| unknown(name))?, name, args, false)
+    }
+
+    fn apply(&self, function: &Function, name: &str, args: Vec<Scalar>, distinct: bool) -> Result<Scalar> {
+        function.bind(&Call { name, args, distinct, typer: &self.typer, now: self.context.now })
+    }
+
+    /// Functions that depend on the statement or the session rather than on their arguments alone.
+    fn statement_function(&mut self, name: &str, call: &ast::Function, scope: &Scope) -> Result<Scalar> {
+        // These all take constants, so any other call is most likely of a function that is not here.
+        let arguments = match self.constant_arguments(call, scope) {
+            Err(_) if !name.starts_with("SYSTEM$") => return Err(unknown(name)),
+            arguments => arguments?,
+        };
+        match name {
+            "SEQ4" | "SEQ8" => {
+                arguments.assign(name, [])?;
+                let precision = if name == "SEQ4" { 10 } else { 19 };
+                let row = scope
+                    .sequence
+                    .clone()
+                    .ok_or_else(|| Error::unsupported(format!("{name} without GENERATOR")))?;
+                self.typer.cast(row, SqlType::Number { precision, scale: 0 })
+            }
+            "SYSTEM$WAIT" => self.wait(&arguments),
+            _ => {
+                let result =
+                    self.context.names.session_function(name, &arguments)?.ok_or_else(|| unknown(name))?;
+                Ok(Scalar::literal(result.value, result.sql_type))
+            }
+        }
+    }
+
+    fn wait(&mut self, arguments: &Arguments) -> Result<Scalar> {
+        let [amount, unit] = arguments.assign("SYSTEM$WAIT", ["AMOUNT", "TIME_UNIT"])?;
+        let invalid =
+            || Error::invalid("SYSTEM$WAIT takes a whole number, and a unit from NANOSECONDS to DAYS");
+        let amount = amount.and_then(|amount| super::row_count(amount).ok()?).ok_or_else(invalid)?;
+        let unit = match unit {
+            None => "seconds".to_owned(),
+            Some(TypedValue { value: Value::Text(unit), .. }) => unit.to_lowercase(),
+            Some(_) => return Err(invalid()),
+        };
+        let unit_nanos: u64 = match unit.as_str() {
+            "nanoseconds" => 1,
+            "microseconds" => 1_000,
+            "milliseconds" => 1_000_000,
+            "seconds" => 1_000_000_000,
+            "minutes" => 60_000_000_000,
+            "hours" => 3_600_000_000_000,
+            "days" => 86_400_000_000_000,
+            _ => return Err(invalid()),
+        };
+        self.wait =
+            self.wait.saturating_add(Duration::from_nanos(unit_nanos.saturating_mul(amount.unsigned_abs())));
+        Ok(Scalar::literal(format!("waited {amount} {unit}"), SqlType::TEXT))
+    }
+
+    pub(super) fn constant_arguments(&mut self, call: &ast::Function, scope: &Scope) -> Result<Arguments> {
+        let (args, distinct) = argument_list(call)?;
+        refuse([(distinct || matches!(call.args, ast::FunctionArguments::Subquery(_)), &brief(call))])?;
+        let mut arguments = Arguments::default();
+        for arg in args {
+            let (name, expr) = match arg {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) if arguments.named.is_empty() => {
+                    (None, expr)
+                }
+                FunctionArg::Named {
+                    name,
+                    arg: FunctionArgExpr::Expr(expr),
+                    operator: ast::FunctionArgOperator::RightArrow,
+                }
+                | FunctionArg::ExprNamed {
+                    name: Expr::Identifier(name),
+                    arg: FunctionArgExpr::Expr(expr),
+                    operator: ast::FunctionArgOperator::RightArrow,
+                } => (Some(fold(name)), expr),
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "invalid argument [{}] for function [{}]",
+                        brief(arg),
+                        call.name
+                    )));
+                }
+            };
+            let value = evaluate(&self.expr(expr, scope)?, expr)?;
+            match name {
+                Some(name) => arguments.named.push((name, value)),
+                None => arguments.positional.push(value),
+            }
+        }
+        Ok(arguments)
+    }
+
+    /// Calls that the parser gives nodes of their own.
+    pub(super) fn function_syntax(&mut self, expr: &Expr, scope: &Scope) -> Result<Scalar> {
+        let (name, args) = match expr {
+            Expr::Extract { field, syntax: _, expr } => {
+                let part = match field {
+                    ast::DateTimeField::Custom(part) => part.value.clone(),
+                    part => part.to_string(),
+                };
+                ("DATE_PART", vec![Scalar::text(&part), self.expr(expr, scope)?])
+            }
+            Expr::Ceil { expr: operand, field } | Expr::Floor { expr: operand, field } => {
+                let mut args = vec![self.expr(operand, scope)?];
+                match field {
+                    ast::CeilFloorKind::Scale(scale) => args.push(self.literal(&scale.value)?),
+                    ast::CeilFloorKind::DateTimeField(ast::DateTimeField::NoDateTime) => {}
+                    ast::CeilFloorKind::DateTimeField(_) => return Err(Error::unsupported(brief(expr))),
+                }
+                (if matches!(expr, Expr::Ceil { .. }) { "CEIL" } else { "FLOOR" }, args)
+            }
+            Expr::Position { expr, r#in } => ("POSITION", self.exprs([expr.as_ref(), r#in], scope)?),
+            Expr::Substring { expr, substring_from: Some(from), substring_for, special: _, shorthand: _ } => {
+                (
+                    "SUBSTR",
+                    self.exprs([expr.as_ref(), from].into_iter().chain(substring_for.as_deref()), scope)?,
+                )
+            }
+            Expr::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let name = match trim_where {
+                    Some(ast::TrimWhereField::Leading) => "LTRIM",
+                    Some(ast::TrimWhereField::Trailing) => "RTRIM",
+                    Some(ast::TrimWhereField::Both) | None => "TRIM",
+                };
+                let characters = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+                (name, self.exprs(std::iter::once(expr.as_ref()).chain(characters), scope)?)
+            }
+            Expr::Interval(_) => {
+                return Err(Error::unsupported("INTERVAL that is not added to a date or time"));
+            }
+            Expr::Collate { .. } => return Err(Error::unsupported("COLLATE")),
+            Expr::GroupingSets(_) => return Err(Error::unsupported("GROUPING SETS")),
+            other => return Err(Error::unsupported(brief(other))),
+        };
+        self.call(name, args)
+    }
+}
+
+/// A call's arguments, and whether DISTINCT comes before them.
+fn argument_list(call: &ast::Function) -> Result<(&[FunctionArg], bool)> {
+    let ast::Function {
+        name,
+        uses_odbc_syntax: _,
+        parameters,
+        args,
+        filter,
+        null_treatment,
+        over,
+        within_group,
+    } = call;
+    if over.is_some() {
+        return Err(Error::unsupported(format!("window function {}", name.to_string().to_uppercase())));
+    }
+    refuse([
+        (*parameters != ast::FunctionArguments::None, "function parameters"),
+        (filter.is_some(), "FILTER"),
+        (null_treatment.is_some(), "IGNORE NULLS and RESPECT NULLS"),
+        (!within_group.is_empty(), "WITHIN GROUP"),
+    ])?;
+    let ast::FunctionArguments::List(ast::FunctionArgumentList { duplicate_treatment, args, clauses }) = args
+    else {
+        return Ok((&[], false));
+    };
+    match clauses.first() {
+        Some(clause) => Err(Error::unsupported(brief(clause))),
+        None => Ok((args, *duplicate_treatment == Some(ast::DuplicateTreatment::Distinct))),
+    }
+}
+
+fn unknown(name: &str) -> Error {
+    Error::compilation(ErrorCode::UnknownFunction, format!("Unknown function {name}"))
+}

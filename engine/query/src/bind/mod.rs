@@ -1,0 +1,124 @@
+//! Turns the syntax tree into the typed tree, under Snowflake's rules for names.
+//!
+//! Syntax nodes are taken apart field by field, with no `..` over anything that has a meaning: what the
+//! binder does not implement it refuses by name.
+
+mod call;
+mod expr;
+mod from;
+mod grouping;
+mod literal;
+mod query;
+mod scope;
+mod select;
+mod subquery;
+mod values;
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use moulin_sql::ast;
+use moulin_types::{Error, ErrorCode, Result, SqlType, TypedValue, Value, excerpt};
+
+use crate::BindContext;
+use crate::lower;
+use crate::tree::{ColumnId, Relation, Scalar};
+use crate::typing::Typer;
+
+pub(crate) use scope::Scope;
+
+/// Aliases and CTEs are copied to each place that uses them, so a short text can stand for a vast tree.
+const NODES_MAX: usize = 500_000;
+const DEPTH_MAX: usize = 1000;
+
+/// Binds one statement.
+pub(crate) struct Binder<'a> {
+    context: &'a BindContext<'a>,
+    pub typer: Typer,
+    /// The CTEs in scope, innermost last.
+    ctes: Vec<(String, BoundQuery)>,
+    column_count: u32,
+    copied_nodes: usize,
+    /// What the statement's SYSTEM$WAIT calls add up to.
+    pub wait: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) struct BoundQuery {
+    pub relation: Relation,
+    /// Values over the relation's columns, without aggregates or subqueries.
+    pub outputs: Vec<Output>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Output {
+    pub name: String,
+    pub value: Scalar,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(context: &'a BindContext<'a>) -> Self {
+        let typer = Typer { formats: Arc::clone(&context.formats) };
+        Self { context, typer, ctes: Vec::new(), column_count: 0, copied_nodes: 0, wait: Duration::ZERO }
+    }
+
+    pub fn new_column(&mut self) -> ColumnId {
+        self.column_count += 1;
+        ColumnId(self.column_count)
+    }
+
+    /// Evaluates an expression that reads no column.
+    pub fn constant(&mut self, expr: &ast::Expr) -> Result<TypedValue> {
+        evaluate(&self.expr(expr, &Scope::default())?, expr)
+    }
+
+    fn row_count(&mut self, expr: &ast::Expr) -> Result<Option<i64>> {
+        row_count(&self.constant(expr)?)
+    }
+
+    fn count_copy(&mut self, nodes: usize) -> Result<()> {
+        self.copied_nodes += nodes;
+        if self.copied_nodes > NODES_MAX { Err(too_complex()) } else { Ok(()) }
+    }
+}
+
+/// A count of rows, or `None` for NULL and for the empty text that some drivers bind in its place.
+fn row_count(given: &TypedValue) -> Result<Option<i64>> {
+    let count = match (&given.value, given.sql_type) {
+        (Value::Null, _) => return Ok(None),
+        (Value::Text(text), _) if text.is_empty() => return Ok(None),
+        (Value::Text(text), _) => text.parse().ok(),
+        (Value::Number(count), SqlType::Number { scale: 0, .. }) => Some(*count),
+        _ => None,
+    };
+    match count.filter(|count| *count >= 0) {
+        Some(count) => Ok(Some(i64::try_from(count).unwrap_or(i64::MAX))),
+        None => Err(Error::invalid("Invalid row count: it must be a whole number, and not negative")),
+    }
+}
+
+fn too_complex() -> Error {
+    let message = format!("The query expands to over {NODES_MAX} operations, or nests over {DEPTH_MAX} deep");
+    Error::compilation(ErrorCode::LimitExceeded, message)
+}
+
+fn evaluate(scalar: &Scalar, source: impl Display) -> Result<TypedValue> {
+    if !scalar.is_constant() {
+        return Err(Error::invalid(format!("'{}' needs to be constant", brief(source))));
+    }
+    Ok(TypedValue { sql_type: scalar.sql_type, value: lower::constant(scalar)? })
+}
+
+/// Refuses the first of the named features that is present.
+fn refuse<const N: usize>(features: [(bool, &str); N]) -> Result<()> {
+    features
+        .into_iter()
+        .find(|(present, _)| *present)
+        .map_or(Ok(()), |(_, name)| Err(Error::unsupported(name)))
+}
+
+/// A piece of syntax as an error message quotes it.
+fn brief(syntax: impl Display) -> String {
+    excerpt(syntax.to_string().trim().as_bytes()).into_owned()
+}

@@ -1,0 +1,80 @@
+//! What a statement is bound against: the names it may use and the session it runs in.
+
+use std::sync::Arc;
+
+use moulin_sql::ast;
+use moulin_storage::TableSnapshot;
+use moulin_types::{Error, ObjectName, Result, Rows, TextFormats, TypedValue};
+
+use crate::bind::Binder;
+
+/// The one place where a query's names are resolved.
+pub trait Names: Send + Sync {
+    /// Every table of one statement must come from the same catalog version.
+    fn table(&self, name: &ObjectName) -> Result<TableSnapshot>;
+
+    /// The rows of `TABLE(name(..))`, or `None` if there is no such function.
+    fn table_function(&self, name: &ObjectName, arguments: &Arguments) -> Result<Option<Rows>>;
+
+    /// The value of a function that depends on the session or the catalog, such as `CURRENT_DATABASE()`,
+    /// or `None` if there is no such function. `name` is upper-case.
+    fn session_function(&self, name: &str, arguments: &Arguments) -> Result<Option<TypedValue>>;
+}
+
+/// The constant arguments of a table or session function.
+#[derive(Clone, Debug, Default)]
+pub struct Arguments {
+    pub positional: Vec<TypedValue>,
+    /// `NAME => value` pairs. Names are case-folded.
+    pub named: Vec<(String, TypedValue)>,
+}
+
+impl Arguments {
+    pub fn is_empty(&self) -> bool {
+        self.positional.is_empty() && self.named.is_empty()
+    }
+
+    /// Gives each of `parameters` its argument, by position or by name, and refuses any that is left over.
+    pub fn assign<const N: usize>(
+        &self,
+        function: &str,
+        parameters: [&str; N],
+    ) -> Result<[Option<&TypedValue>; N]> {
+        if self.positional.len() > N {
+            return Err(Error::invalid(format!(
+                "too many arguments for function [{function}] expected {N}, got {}",
+                self.positional.len()
+            )));
+        }
+        let mut assigned = std::array::from_fn(|index| self.positional.get(index));
+        for (name, value) in &self.named {
+            let index = parameters.iter().position(|parameter| parameter == name);
+            let index = index.ok_or_else(|| {
+                Error::invalid(format!("invalid argument [{name}] for function [{function}]"))
+            })?;
+            if assigned[index].replace(value).is_some() {
+                return Err(Error::invalid(format!(
+                    "argument [{name}] of function [{function}] is given twice"
+                )));
+            }
+        }
+        Ok(assigned)
+    }
+}
+
+#[derive(Clone)]
+pub struct BindContext<'a> {
+    pub names: &'a dyn Names,
+    pub formats: Arc<TextFormats>,
+    /// What `CURRENT_TIMESTAMP` returns throughout the statement.
+    pub now: jiff::Timestamp,
+    /// The values of `:1`, `:2` and so on.
+    pub binds: &'a [TypedValue],
+}
+
+impl BindContext<'_> {
+    /// Evaluates an expression that reads no column, such as a column's DEFAULT.
+    pub fn constant(&self, expr: &ast::Expr) -> Result<TypedValue> {
+        Binder::new(self).constant(expr)
+    }
+}

@@ -1,0 +1,25 @@
+//! Carries our errors through DataFusion with their codes intact.
+
+use datafusion::error::DataFusionError;
+use moulin_types::{Error, ErrorCode};
+
+pub(crate) fn into_datafusion(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
+    let root = error.find_root();
+    let mut causes = std::iter::successors(Some(root as &dyn std::error::Error), |cause| cause.source());
+    if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+        return ours.clone();
+    }
+    match root {
+        DataFusionError::ResourcesExhausted(detail) => Error::new(
+            ErrorCode::LimitExceeded,
+            format!("The query needs more memory than the query_memory setting allows: {detail}"),
+        ),
+        DataFusionError::IoError(cause) => Error::io("run the query", cause),
+        DataFusionError::NotImplemented(what) => Error::unsupported(what),
+        _ => Error::internal(error),
+    }
+}

@@ -1,0 +1,20 @@
+//! Queries: Snowflake's SQL on DataFusion.
+//!
+//! DataFusion optimises and executes; it does not decide what SQL means. `bind` turns the syntax tree
+//! into the typed tree of `tree`, under Snowflake's rules for names, coercion and result types. `lower`
+//! turns that into a logical plan in which every cast is explicit and every value has a chosen Arrow form.
+
+mod bind;
+mod context;
+mod error;
+mod functions;
+mod lower;
+mod runtime;
+mod scan;
+mod transform;
+mod tree;
+mod typing;
+
+pub use context::{Arguments, BindContext, Names};
+pub use runtime::{ColumnSource, Plan, QueryRuntime, TargetColumn};
+pub use transform::{RowTransform, TransformError};

@@ -1,0 +1,57 @@
+//! Canonical keys: what values compare, join, group and sort by, where their own bits will not do.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use datafusion::logical_expr::Expr;
+use moulin_types::form::{TZ_OFFSET_BITS, WIDE, wide_array};
+use moulin_types::{SqlType, TimestampKind, variant};
+
+use super::value::{Lowered, scale_of};
+use super::{number, udf};
+
+/// The key of a type whose equal values can differ in their bits.
+pub(super) fn canonical(value: &Lowered) -> Option<Expr> {
+    let args = || vec![value.expr.clone()];
+    Some(match value.sql_type {
+        SqlType::Float => udf::call("float_key", args(), DataType::Int64, |args| {
+            // Adding zero turns -0.0 into 0.0.
+            let key = |float: f64| flip_negative((float + 0.0).to_bits() as i64);
+            Ok(Arc::new(args[0].as_primitive::<Float64Type>().unary::<_, Int64Type>(key)))
+        }),
+        SqlType::Timestamp { kind: TimestampKind::Tz, .. } => udf::call("instant", args(), WIDE, |args| {
+            Ok(wide_array(args[0].as_primitive::<Decimal128Type>().unary(|packed| packed >> TZ_OFFSET_BITS)))
+        }),
+        SqlType::Variant | SqlType::Object | SqlType::Array => {
+            udf::call("variant_key", args(), DataType::BinaryView, |args| {
+                Ok(variant::canonical_key(&args[0]))
+            })
+        }
+        _ => return None,
+    })
+}
+
+pub(super) fn of(value: Lowered) -> Expr {
+    canonical(&value).unwrap_or(value.expr)
+}
+
+pub(super) fn float_from_key(key: Expr) -> Expr {
+    udf::call("float_from_key", vec![key], DataType::Float64, |args| {
+        let float = |key| f64::from_bits(flip_negative(key) as u64);
+        Ok(Arc::new(args[0].as_primitive::<Int64Type>().unary::<_, Float64Type>(float)) as ArrayRef)
+    })
+}
+
+/// Makes a float's bits order as integers do. It is its own inverse.
+fn flip_negative(bits: i64) -> i64 {
+    if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+/// Keys of one Arrow type for values that are compared with each other. A column is left as it is
+/// wherever the other values can take its scale and form, so that the scan can prune by it.
+pub(super) fn comparable(values: Vec<Lowered>) -> Vec<Expr> {
+    let scale = values.iter().map(|value| scale_of(value.sql_type)).max().unwrap_or(0);
+    let values = values.into_iter().map(|value| number::rescale_to_compare(value, scale)).collect();
+    Lowered::align(values).into_iter().map(of).collect()
+}

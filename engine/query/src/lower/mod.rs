@@ -1,0 +1,17 @@
+//! Turns the typed tree into a DataFusion plan.
+//!
+//! This is where each value gets its Arrow form. A NUMBER is narrow where the tables' statistics prove
+//! that it fits, and DataFusion's own operators, which wrap, are used only under such a proof.
+//! Everything else goes through checked kernels, so no result depends on the form.
+
+mod aggregate;
+mod key;
+mod number;
+mod relation;
+mod scalar;
+mod udf;
+mod value;
+
+pub(crate) use relation::lower_query;
+pub(crate) use scalar::{Columns, compile, constant};
+pub(crate) use value::Lowered;

@@ -1,0 +1,302 @@
+//! Lowers relational operators.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::{Column, JoinType, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::functions_table::generate_series::{GenSeriesArgs, GenerateSeriesTable};
+use datafusion::logical_expr::{
+    Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Sort, Union, ident, lit,
+};
+use moulin_storage::{Store, TableSnapshot};
+use moulin_types::{Error, Form, Result, Rows, SqlType};
+
+use super::aggregate::Aggregator;
+use super::key;
+use super::scalar::{Columns, connect, lower, lower_all};
+use super::value::{Lowered, Range};
+use crate::error::from_datafusion;
+use crate::scan::TableScan;
+use crate::tree::{self, ColumnId, JoinKind, Op, Relation, Scalar};
+
+/// No query lives to read this many rows, so it bounds a join whose inputs' product is larger.
+const ROWS_MAX: i128 = 999_999_999_999_999_999;
+
+/// The plan that gives `outputs` for each row of `relation`.
+pub(crate) fn lower_query(
+    store: &Arc<Store>,
+    relation: &Relation,
+    outputs: &[Scalar],
+) -> Result<LogicalPlan> {
+    let lowering = Lowering { store, names: Cell::new(0) };
+    let input = lowering.relation(relation)?;
+    let outputs = lower_all(outputs, &input.columns)?;
+    Ok(lowering.project(input.plan, outputs)?.0)
+}
+
+struct Lowering<'a> {
+    store: &'a Arc<Store>,
+    /// Every table and computed column gets a name of its own, so DataFusion never resolves one.
+    names: Cell<usize>,
+}
+
+struct Node {
+    plan: LogicalPlan,
+    columns: Columns,
+    /// The plan gives at most this many rows.
+    rows: i128,
+}
+
+/// The named expressions of one operator.
+pub(super) struct Outputs<'a> {
+    names: &'a Cell<usize>,
+    exprs: Vec<Expr>,
+}
+
+impl Outputs<'_> {
+    /// Returns the column that holds `expr` above the operator.
+    pub fn add(&mut self, expr: Expr) -> Expr {
+        let name = fresh_name(self.names);
+        self.exprs.push(expr.alias(&name));
+        ident(name)
+    }
+}
+
+fn fresh_name(names: &Cell<usize>) -> String {
+    format!("c{}", names.replace(names.get() + 1))
+}
+
+impl Lowering<'_> {
+    fn outputs(&self) -> Outputs<'_> {
+        Outputs { names: &self.names, exprs: Vec::new() }
+    }
+
+    fn relation(&self, relation: &Relation) -> Result<Node> {
+        match relation {
+            Relation::Unit => {
+                let plan = LogicalPlanBuilder::empty(true).build().map_err(from_datafusion)?;
+                Ok(Node { plan, columns: Columns::new(), rows: 1 })
+            }
+            Relation::Table { snapshot, columns } => self.table(snapshot, columns),
+            Relation::Rows { batch, columns } => self.rows(batch, columns),
+            Relation::Sequence { rows, column } => self.sequence(*rows, *column),
+            Relation::Project { input, columns } => {
+                let input = self.relation(input)?;
+                let values = lower_all(columns.iter().map(|(_, value)| value), &input.columns)?;
+                self.node(input.plan, columns.iter().map(|(id, _)| *id).zip(values), input.rows)
+            }
+            Relation::Filter { input, predicate } => {
+                let input = self.relation(input)?;
+                let filter = Filter::try_new(lower(predicate, &input.columns)?.expr, Arc::new(input.plan));
+                Ok(Node { plan: LogicalPlan::Filter(filter.map_err(from_datafusion)?), ..input })
+            }
+            Relation::Join { kind, left, right, on } => {
+                self.join(*kind, self.relation(left)?, self.relation(right)?, on)
+            }
+            Relation::Aggregate { input, keys, aggregates } => {
+                self.aggregate(self.relation(input)?, keys, aggregates)
+            }
+            Relation::UnionAll { inputs, columns } => self.union_all(inputs, columns),
+            Relation::Sort { input, keys } => {
+                let input = self.relation(input)?;
+                let sort_key = |sort: &tree::SortKey| {
+                    Ok(key::of(lower(&sort.value, &input.columns)?).sort(sort.ascending, sort.nulls_first))
+                };
+                let expr = keys.iter().map(sort_key).collect::<Result<_>>()?;
+                Ok(Node {
+                    plan: LogicalPlan::Sort(Sort { expr, input: Arc::new(input.plan), fetch: None }),
+                    ..input
+                })
+            }
+            Relation::Limit { input, skip, fetch } => {
+                let input = self.relation(input)?;
+                // DataFusion adds the two counts, and sizes buffers by them.
+                let count = |rows: i64| i128::from(rows).min(input.rows) as usize;
+                let plan = LogicalPlanBuilder::new(input.plan).limit(count(*skip), fetch.map(count));
+                let plan = plan.and_then(LogicalPlanBuilder::build);
+                Ok(Node { plan: plan.map_err(from_datafusion)?, ..input })
+            }
+        }
+    }
+
+    /// Computes `values`, and returns them as the columns that then hold them.
+    fn project(&self, input: LogicalPlan, values: Vec<Lowered>) -> Result<(LogicalPlan, Vec<Lowered>)> {
+        let mut outputs = self.outputs();
+        let columns =
+            values.into_iter().map(|value| Lowered { expr: outputs.add(value.expr), ..value }).collect();
+        let projection = Projection::try_new(outputs.exprs, Arc::new(input)).map_err(from_datafusion)?;
+        Ok((LogicalPlan::Projection(projection), columns))
+    }
+
+    fn node(
+        &self,
+        input: LogicalPlan,
+        columns: impl IntoIterator<Item = (ColumnId, Lowered)>,
+        rows: i128,
+    ) -> Result<Node> {
+        let (ids, values): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        let (plan, values) = self.project(input, values)?;
+        Ok(Node { plan, columns: ids.into_iter().zip(values).collect(), rows })
+    }
+
+    /// A scan, and its columns in order.
+    fn scan(&self, provider: impl TableProvider + 'static) -> Result<(LogicalPlan, Vec<Expr>)> {
+        let name = TableReference::bare(fresh_name(&self.names));
+        let plan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(provider)), None);
+        let plan = plan.and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?;
+        let columns = plan.schema().columns().into_iter().map(Expr::Column).collect();
+        Ok((plan, columns))
+    }
+
+    fn table(&self, snapshot: &TableSnapshot, ids: &[ColumnId]) -> Result<Node> {
+        let scan = TableScan::new(Arc::clone(self.store), snapshot.clone());
+        let facts: Vec<_> = (0..ids.len()).map(|index| scan.column_facts(index)).collect();
+        let rows = scan.row_count().into();
+        let (plan, exprs) = self.scan(scan)?;
+        let values =
+            exprs.into_iter().zip(&snapshot.schema.columns).zip(facts).map(|((expr, column), facts)| {
+                let value = Lowered::new(expr, column.sql_type, facts.form);
+                Lowered { range: facts.range.map_or(value.range, |(min, max)| Range { min, max }), ..value }
+            });
+        Ok(Node { plan, columns: ids.iter().copied().zip(values).collect(), rows })
+    }
+
+    fn rows(&self, batch: &RecordBatch, columns: &[(ColumnId, SqlType)]) -> Result<Node> {
+        let names: Vec<_> = columns.iter().map(|_| fresh_name(&self.names)).collect();
+        let arrays = batch.columns().iter().map(|array| match array.data_type() {
+            DataType::Null => arrow::array::new_null_array(&DataType::Boolean, array.len()),
+            _ => Arc::clone(array),
+        });
+        let batch = Rows::batch_of(names.iter().map(String::as_str), arrays.collect(), batch.num_rows())?;
+        let table = MemTable::try_new(batch.schema(), vec![vec![batch.clone()]]).map_err(from_datafusion)?;
+        let (plan, exprs) = self.scan(table)?;
+        let columns = columns.iter().zip(exprs).zip(batch.columns());
+        let columns = columns.map(|((&(id, sql_type), expr), array)| {
+            (id, Lowered::new(expr, sql_type, Form::of(array.data_type())))
+        });
+        Ok(Node { plan, columns: columns.collect(), rows: batch.num_rows() as i128 })
+    }
+
+    fn sequence(&self, rows: i64, id: ColumnId) -> Result<Node> {
+        let schema = Arc::new(Schema::new(vec![Field::new("value", DataType::Int64, false)]));
+        let series =
+            GenSeriesArgs::Int64Args { start: 0, end: rows, step: 1, include_end: false, name: "generator" };
+        let (plan, mut exprs) = self.scan(GenerateSeriesTable::new(schema, series))?;
+        let rows = i128::from(rows).min(ROWS_MAX);
+        let range = Range { min: 0, max: rows };
+        let value = Lowered { expr: exprs.remove(0), sql_type: SqlType::INTEGER, form: Form::Narrow, range };
+        Ok(Node { plan, columns: Columns::from([(id, value)]), rows })
+    }
+
+    fn join(&self, kind: JoinKind, left: Node, right: Node, on: &[Scalar]) -> Result<Node> {
+        let join_type = match kind {
+            JoinKind::Inner => JoinType::Inner,
+            JoinKind::Left => JoinType::Left,
+            JoinKind::Right => JoinType::Right,
+            JoinKind::Full => JoinType::Full,
+            JoinKind::Semi => JoinType::LeftSemi,
+            JoinKind::Anti => JoinType::LeftAnti,
+            JoinKind::Mark(_) => JoinType::LeftMark,
+        };
+        // DataFusion qualifies a mark by the right side's table, if its columns have one.
+        let right = if join_type == JoinType::LeftMark {
+            self.node(right.plan, sorted(right.columns), right.rows)?
+        } else {
+            right
+        };
+        let mut both = left.columns.clone();
+        both.extend(right.columns);
+        let conditions: Vec<_> = lower_all(on, &both)?.into_iter().map(|condition| condition.expr).collect();
+        let builder = LogicalPlanBuilder::new(left.plan);
+        let plan = match (conditions.is_empty(), kind) {
+            (true, JoinKind::Inner) => builder.cross_join(right.plan),
+            (true, _) => builder.join_on(right.plan, join_type, [lit(true)]),
+            (false, _) => builder.join_on(right.plan, join_type, [connect(conditions, Operator::And)]),
+        };
+        let plan = plan.and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?;
+        match kind {
+            JoinKind::Semi | JoinKind::Anti => Ok(Node { plan, ..left }),
+            JoinKind::Mark(id) => {
+                let mark = Lowered::new(
+                    Expr::Column(Column::new_unqualified("mark")),
+                    SqlType::Boolean,
+                    Form::Narrow,
+                );
+                self.node(plan, sorted(left.columns).into_iter().chain([(id, mark)]), left.rows)
+            }
+            _ => Ok(Node { plan, columns: both, rows: ((left.rows + 1) * (right.rows + 1)).min(ROWS_MAX) }),
+        }
+    }
+
+    fn aggregate(
+        &self,
+        input: Node,
+        keys: &[(ColumnId, Scalar)],
+        aggregates: &[(ColumnId, Scalar)],
+    ) -> Result<Node> {
+        let mut aggregator = Aggregator { calls: self.outputs(), rows: input.rows };
+        let mut groups = self.outputs();
+        let mut columns = Vec::new();
+        for (id, value) in keys {
+            let value = lower(value, &input.columns)?;
+            let output = match key::canonical(&value) {
+                None => Lowered { expr: groups.add(value.expr), ..value },
+                Some(key) if value.sql_type == SqlType::Float => {
+                    value.with_expr(key::float_from_key(groups.add(key)))
+                }
+                Some(key) => {
+                    groups.add(key);
+                    aggregator.any_value(value)
+                }
+            };
+            columns.push((*id, output));
+        }
+        for (id, call) in aggregates {
+            let Op::Aggregate { function, distinct } = call.op else {
+                return Err(Error::internal("an aggregation holds a scalar function"));
+            };
+            let args = lower_all(&call.args, &input.columns)?;
+            columns.push((*id, aggregator.add(function, distinct, args, call.sql_type)));
+        }
+        let plan = Aggregate::try_new(Arc::new(input.plan), groups.exprs, aggregator.calls.exprs);
+        let rows = if keys.is_empty() { 1 } else { input.rows };
+        self.node(LogicalPlan::Aggregate(plan.map_err(from_datafusion)?), columns, rows)
+    }
+
+    fn union_all(&self, inputs: &[(Relation, Vec<Scalar>)], ids: &[ColumnId]) -> Result<Node> {
+        let mut by_column = vec![Vec::new(); ids.len()];
+        let (mut plans, mut rows) = (Vec::new(), 0);
+        for (input, values) in inputs {
+            let input = self.relation(input)?;
+            for (column, value) in by_column.iter_mut().zip(values) {
+                column.push(lower(value, &input.columns)?);
+            }
+            plans.push(input.plan);
+            rows = (rows + input.rows).min(ROWS_MAX);
+        }
+        let by_column: Vec<_> = by_column.into_iter().map(Lowered::align).collect();
+        let names: Vec<_> = ids.iter().map(|_| fresh_name(&self.names)).collect();
+        let arm = |(index, plan)| {
+            let exprs = by_column.iter().zip(&names).map(|(column, name): (&Vec<Lowered>, _)| {
+                let value: &Lowered = &column[index];
+                value.expr.clone().alias(name)
+            });
+            Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(exprs.collect(), Arc::new(plan))?)))
+        };
+        let arms = plans.into_iter().enumerate().map(arm).collect::<Result<_, _>>();
+        let plan = LogicalPlan::Union(arms.and_then(Union::try_new).map_err(from_datafusion)?);
+        let values = by_column.iter().zip(names).map(|(column, name)| column[0].with_expr(ident(name)));
+        Ok(Node { plan, columns: ids.iter().copied().zip(values).collect(), rows })
+    }
+}
+
+/// Columns in a fixed order, so that a query always gets the same plan.
+fn sorted(columns: Columns) -> Vec<(ColumnId, Lowered)> {
+    let mut columns: Vec<_> = columns.into_iter().collect();
+    columns.sort_unstable_by_key(|(id, _)| id.0);
+    columns
+}

@@ -1,0 +1,210 @@
+//! Lowers expressions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use datafusion::common::DFSchema;
+use datafusion::execution::context::ExecutionProps;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Case, Expr, Like, Operator, binary_expr};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use jiff::tz::TimeZone;
+use moulin_types::cast::{CastMode, cast_array};
+use moulin_types::form::to_form;
+use moulin_types::{Error, Form, Result, Rows, SqlType, TextFormats, TimestampKind, Value};
+
+use super::value::{Lowered, arrow_type};
+use super::{key, number, udf};
+use crate::error::from_datafusion;
+use crate::tree::{ColumnId, Forms, Kernel, Op, Scalar};
+
+/// The columns that an expression can read.
+pub(crate) type Columns = HashMap<ColumnId, Lowered>;
+
+/// Evaluates a scalar that reads no column.
+pub(crate) fn constant(scalar: &Scalar) -> Result<Value> {
+    match scalar.as_literal() {
+        Some(value) => Ok(value.clone()),
+        None => evaluate(&lower(scalar, &Columns::new())?),
+    }
+}
+
+/// Prepares a scalar to be evaluated on batches of `schema`.
+pub(crate) fn compile(
+    scalar: &Scalar,
+    columns: &Columns,
+    schema: &DFSchema,
+) -> Result<Arc<dyn PhysicalExpr>> {
+    physical(&lower(scalar, columns)?.expr, schema)
+}
+
+fn physical(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+    create_physical_expr(expr, schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())
+        .map_err(from_datafusion)
+}
+
+fn evaluate(value: &Lowered) -> Result<Value> {
+    let one_row = Rows::batch_of([], Vec::new(), 1)?;
+    let result = physical(&value.expr, &DFSchema::empty())?.evaluate(&one_row);
+    let array = result.and_then(|result| result.into_array(1)).map_err(from_datafusion)?;
+    Ok(Value::at(value.sql_type, &array, 0))
+}
+
+pub(super) fn lower_all<'a>(
+    scalars: impl IntoIterator<Item = &'a Scalar>,
+    columns: &Columns,
+) -> Result<Vec<Lowered>> {
+    scalars.into_iter().map(|scalar| lower(scalar, columns)).collect()
+}
+
+pub(super) fn lower(scalar: &Scalar, columns: &Columns) -> Result<Lowered> {
+    match &scalar.op {
+        Op::Literal(value) => Lowered::literal(value, scalar.sql_type),
+        Op::Column(id) => columns.get(id).cloned().ok_or_else(|| Error::internal("a column is out of scope")),
+        op => {
+            let args = lower_all(&scalar.args, columns)?;
+            let is_constant = args.iter().all(|arg| matches!(arg.expr, Expr::Literal(..)));
+            let lowered = apply(op, args, scalar.sql_type)?;
+            // A literal has an exact range and the narrowest form. A constant that fails is left in
+            // place, since no row may ever reach it.
+            match is_constant.then(|| evaluate(&lowered)) {
+                Some(Ok(value)) => Lowered::literal(&value, scalar.sql_type),
+                _ => Ok(lowered),
+            }
+        }
+    }
+}
+
+fn exactly<T, const N: usize>(args: Vec<T>) -> Result<[T; N]> {
+    args.try_into().map_err(|_| Error::internal("an operator has the wrong number of operands"))
+}
+
+fn exprs(values: Vec<Lowered>) -> Vec<Expr> {
+    values.into_iter().map(|value| value.expr).collect()
+}
+
+fn apply(op: &Op, args: Vec<Lowered>, sql_type: SqlType) -> Result<Lowered> {
+    let predicate = match op {
+        Op::Cast(mode, formats) => {
+            let [value] = exactly(args)?;
+            return cast(value, sql_type, *mode, formats);
+        }
+        Op::Arithmetic(operation) => {
+            let [left, right] = exactly(args)?;
+            return Ok(number::arithmetic(left, *operation, right, sql_type));
+        }
+        Op::Case => return Ok(case(args)),
+        Op::Kernel(kernel) => return Ok(call(kernel, args, sql_type)),
+        Op::Compare(operator) => {
+            // DataFusion's comparisons already take -0.0 for 0.0, and a plain one lets the scan prune.
+            let is_plain = args[0].sql_type == SqlType::Float
+                && args.iter().any(|arg| matches!(arg.expr, Expr::Literal(..)))
+                && !matches!(operator, Operator::Eq | Operator::NotEq);
+            let [left, right] = exactly(if is_plain { exprs(args) } else { key::comparable(args) })?;
+            binary_expr(left, *operator, right)
+        }
+        Op::InList => {
+            let mut list = key::comparable(args);
+            list.remove(0).in_list(list, false)
+        }
+        Op::And => connect(exprs(args), Operator::And),
+        Op::Or => connect(exprs(args), Operator::Or),
+        Op::Not => exactly(exprs(args)).map(|[value]| Expr::Not(Box::new(value)))?,
+        Op::IsNull => exactly(exprs(args)).map(|[value]| value.is_null())?,
+        Op::Like { ignore_case } => {
+            let [text, pattern] = exactly(exprs(args))?;
+            Expr::Like(Like::new(false, Box::new(text), Box::new(pattern), None, *ignore_case))
+        }
+        Op::Column(_) | Op::Literal(_) | Op::Aggregate { .. } | Op::Subquery(_) => {
+            return Err(Error::internal("an aggregate or subquery was left in an expression"));
+        }
+    };
+    Ok(Lowered::new(predicate, sql_type, Form::Narrow))
+}
+
+/// Joins one or more conditions in a balanced tree, so that a long list is not a deep one.
+pub(super) fn connect(mut conditions: Vec<Expr>, operator: Operator) -> Expr {
+    if conditions.len() == 1 {
+        return conditions.remove(0);
+    }
+    let second_half = conditions.split_off(conditions.len() / 2);
+    binary_expr(connect(conditions, operator), operator, connect(second_half, operator))
+}
+
+fn case(args: Vec<Lowered>) -> Lowered {
+    let (mut conditions, mut results) = (Vec::new(), Vec::new());
+    let mut args = args.into_iter();
+    while let Some(first) = args.next() {
+        match args.next() {
+            Some(result) => {
+                conditions.push(Box::new(first.expr));
+                results.push(result);
+            }
+            None => results.push(first),
+        }
+    }
+    let mut results = Lowered::align(results);
+    let otherwise = results.pop().expect("a CASE ends with its ELSE");
+    let branches = conditions.into_iter().zip(results.into_iter().map(|result| Box::new(result.expr)));
+    let expr = Expr::Case(Case::new(None, branches.collect(), Some(Box::new(otherwise.expr))));
+    Lowered { expr, ..otherwise }
+}
+
+fn call(kernel: &Kernel, args: Vec<Lowered>, sql_type: SqlType) -> Lowered {
+    let compute = Arc::clone(&kernel.compute);
+    if kernel.forms == Forms::PassThrough {
+        let first = args[0].clone();
+        return first
+            .with_expr(udf::call(&kernel.label, exprs(args), first.arrow_type(), move |args| compute(args)));
+    }
+    let form = sql_type.safe_form();
+    let args = args.into_iter().map(|arg| arg.widen().expr).collect();
+    let compute = move |args: &[ArrayRef]| to_form(sql_type, &compute(args)?, form);
+    Lowered::new(udf::call(&kernel.label, args, arrow_type(sql_type, form), compute), sql_type, form)
+}
+
+fn cast(value: Lowered, to: SqlType, mode: CastMode, formats: &Arc<TextFormats>) -> Result<Lowered> {
+    let from = value.sql_type;
+    if from == SqlType::Null {
+        return Lowered::literal(&Value::Null, to);
+    }
+    if keeps_bits(from, to, formats) {
+        return Ok(Lowered { sql_type: to, ..value });
+    }
+    if let (SqlType::Number { .. }, SqlType::Number { .. }) = (from, to)
+        && let Some(exact) = number::exact_cast(&value, to)
+    {
+        return Ok(exact);
+    }
+    let form = match (from, to) {
+        (SqlType::Date | SqlType::Timestamp { .. }, SqlType::Timestamp { kind, .. })
+            if kind != TimestampKind::Tz =>
+        {
+            value.form.min(to.safe_form())
+        }
+        _ => to.safe_form(),
+    };
+    // Functions such as TO_DATE cast under formats of their own, which the address tells apart.
+    let label = format!("cast {from} to {to} {mode:?} {:p}", Arc::as_ptr(formats));
+    let formats = Arc::clone(formats);
+    let compute = move |args: &[ArrayRef]| cast_array(&args[0], from, to, form, &formats, mode);
+    Ok(Lowered::new(udf::call(label, vec![value.expr], arrow_type(to, form), compute), to, form))
+}
+
+/// Whether every value of `from` is already, bit for bit, the value that it casts to.
+fn keeps_bits(from: SqlType, to: SqlType, formats: &TextFormats) -> bool {
+    use SqlType::{Array, Binary, Object, Time, Timestamp, Varchar, Variant};
+    match (from, to) {
+        (Varchar { length: a }, Varchar { length: b }) | (Binary { length: a }, Binary { length: b }) => {
+            a <= b
+        }
+        (Time { scale: a }, Time { scale: b }) => a <= b,
+        (Timestamp { kind: from, scale: a }, Timestamp { kind: to, scale: b }) => {
+            let is_utc_clock = ![from, to].contains(&TimestampKind::Tz) && formats.time_zone == TimeZone::UTC;
+            a <= b && (from == to || is_utc_clock)
+        }
+        (Object | Array, Variant) => true,
+        _ => false,
+    }
+}

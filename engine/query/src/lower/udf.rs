@@ -1,0 +1,85 @@
+//! Runs our kernels as DataFusion functions.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::error::Result as DataFusionResult;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use moulin_types::Result;
+
+use crate::error::into_datafusion;
+
+/// A call of `compute`. DataFusion merges calls with equal labels, arguments and result types.
+pub(super) fn call(
+    label: impl Into<String>,
+    args: Vec<Expr>,
+    result: DataType,
+    compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Expr {
+    let signature = Signature::variadic_any(Volatility::Immutable);
+    ScalarUDF::from(Udf { label: label.into(), signature, result, compute }).call(args)
+}
+
+struct Udf<F> {
+    label: String,
+    signature: Signature,
+    result: DataType,
+    compute: F,
+}
+
+impl<F> fmt::Debug for Udf<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.label)
+    }
+}
+
+impl<F> PartialEq for Udf<F> {
+    fn eq(&self, other: &Self) -> bool {
+        self.label == other.label && self.result == other.result
+    }
+}
+
+impl<F> Eq for Udf<F> {}
+
+impl<F> Hash for Udf<F> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.label.hash(state);
+    }
+}
+
+impl<F: Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static> ScalarUDFImpl for Udf<F> {
+    fn name(&self) -> &str {
+        &self.label
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> DataFusionResult<DataType> {
+        Ok(self.result.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
+        let arrays = call.args.into_iter().map(|arg| arg.into_array(call.number_rows));
+        let arrays = arrays.collect::<DataFusionResult<Vec<_>>>()?;
+        let result = (self.compute)(&arrays).map_err(into_datafusion)?;
+        Ok(ColumnarValue::Array(with_one_nan(result)))
+    }
+}
+
+/// Arrow orders floats by their bits, which puts a NaN with its sign set below every number. With only
+/// the positive NaN in circulation, NaN equals itself and is above infinity, as in Snowflake.
+fn with_one_nan(array: ArrayRef) -> ArrayRef {
+    match array.as_primitive_opt::<Float64Type>() {
+        Some(floats) if floats.values().iter().any(|float| float.is_nan()) => {
+            Arc::new(floats.unary::<_, Float64Type>(|float| if float.is_nan() { f64::NAN } else { float }))
+        }
+        _ => array,
+    }
+}

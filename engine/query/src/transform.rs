@@ -1,0 +1,112 @@
+//! Row-by-row expressions over batches, for the transforms and defaults of a load.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::ident;
+use datafusion::physical_expr::PhysicalExpr;
+use moulin_sql::{ast, fold};
+use moulin_types::form::to_form;
+use moulin_types::{Error, Result, SqlType};
+
+use crate::BindContext;
+use crate::bind::{Binder, Scope};
+use crate::error::from_datafusion;
+use crate::functions::semi_structured::parse_json;
+use crate::lower::{self, Columns, Lowered};
+use crate::tree::Scalar;
+
+/// Compiled expressions. One is shared by every worker of a load.
+pub struct RowTransform {
+    input_types: Vec<SqlType>,
+    /// Has each input in the form that holds any value of its type.
+    schema: SchemaRef,
+    outputs: Vec<Arc<dyn PhysicalExpr>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TransformError {
+    /// The position of the expression that failed.
+    pub output: usize,
+    pub error: Error,
+}
+
+impl RowTransform {
+    /// The case-folded column names that `exprs` read (`$1`, `METADATA$FILENAME`), each once and without
+    /// any qualifier. A bare word that is no column, such as the `day` of DATEADD, is among them too.
+    pub fn referenced_inputs(exprs: &[ast::Expr]) -> Vec<String> {
+        let mut names = Vec::new();
+        for expr in exprs {
+            let _: ControlFlow<()> = ast::visit_expressions(expr, |expr| {
+                let name = match expr {
+                    ast::Expr::Identifier(name) => Some(fold(name)),
+                    ast::Expr::CompoundIdentifier(parts) => parts.last().map(fold),
+                    _ => None,
+                };
+                names.extend(name.filter(|name| !names.contains(name)));
+                ControlFlow::Continue(())
+            });
+        }
+        names
+    }
+
+    /// Compiles one expression for each of `targets`, whose result is cast to it as by assignment; text
+    /// for a semi-structured target is read as JSON. The expressions may qualify the `inputs` with `alias`.
+    pub fn compile(
+        exprs: &[ast::Expr],
+        inputs: &[(String, SqlType)],
+        alias: Option<&str>,
+        targets: &[SqlType],
+        context: &BindContext,
+    ) -> Result<Self> {
+        let mut binder = Binder::new(context);
+        let (mut named, mut fields, mut columns) = (Vec::new(), Vec::new(), Columns::new());
+        for &(ref name, sql_type) in inputs {
+            let (id, form) = (binder.new_column(), sql_type.safe_form());
+            named.push((name.clone(), Scalar::column(id, sql_type, true)));
+            fields.push(Field::new(name, sql_type.arrow_type(form), true));
+            columns.insert(id, Lowered::new(ident(name), sql_type, form));
+        }
+        let scope = Scope::of_inputs(alias, named);
+        let schema = Arc::new(Schema::new(fields));
+        let planning_schema = DFSchema::try_from(Arc::clone(&schema)).map_err(from_datafusion)?;
+        let mut outputs = Vec::new();
+        for (position, (expr, &target)) in (1_usize..).zip(exprs.iter().zip(targets)) {
+            let mut value = binder.row_expr(expr, &scope, "COPY")?;
+            if value.has_subquery() || !binder.wait.is_zero() {
+                return Err(Error::unsupported("a subquery or SYSTEM$WAIT in a load"));
+            }
+            if matches!(value.sql_type, SqlType::Varchar { .. }) && target.is_semi_structured() {
+                value = parse_json(value, false);
+            }
+            let value = binder.typer.assign(value, target, &position.to_string())?;
+            outputs.push(lower::compile(&value, &columns, &planning_schema)?);
+        }
+        Ok(Self { input_types: inputs.iter().map(|(_, sql_type)| *sql_type).collect(), schema, outputs })
+    }
+
+    /// Evaluates every expression. `batch` has one column for each input, by position, in either form.
+    /// Whether a row fails never depends on the other rows, so slicing a failed batch finds the bad ones.
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>, TransformError> {
+        let batch = self.conform(batch).map_err(|error| TransformError { output: 0, error })?;
+        let evaluate = |(output, expr): (usize, &Arc<dyn PhysicalExpr>)| {
+            let array = expr.evaluate(&batch).and_then(|value| value.into_array(batch.num_rows()));
+            array.map_err(|cause| TransformError { output, error: from_datafusion(cause) })
+        };
+        self.outputs.iter().enumerate().map(evaluate).collect()
+    }
+
+    fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let arrays = self.input_types.iter().zip(batch.columns());
+        let arrays = arrays.map(|(sql_type, array)| to_form(*sql_type, array, sql_type.safe_form()));
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(
+            Arc::clone(&self.schema),
+            arrays.collect::<Result<_>>()?,
+            &options,
+        )?)
+    }
+}

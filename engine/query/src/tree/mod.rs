@@ -1,0 +1,8 @@
+//! The typed tree: what a query means, with names resolved, casts explicit and nothing said about
+//! Arrow forms.
+
+mod relation;
+mod scalar;
+
+pub(crate) use relation::{JoinKind, Relation, SortKey};
+pub(crate) use scalar::{Aggregate, Arithmetic, ColumnId, Forms, Kernel, Op, Scalar, Subquery, SubqueryKind};
