@@ -1,0 +1,154 @@
+//! The one file system watcher that all pipes share.
+//!
+//! It only sorts events into mailboxes, so no pipe can hold up another's. Opens and reads are not
+//! watched, so a load causes no events of its own.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use moulin_types::{Error, Result};
+use notify::event::{AccessKind, AccessMode, ModifyKind, RenameMode};
+use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
+use parking_lot::{Mutex, RwLock};
+use uuid::Uuid;
+
+use super::Activity;
+use super::source::Source;
+use crate::stage::WatchFolder;
+
+#[derive(Default)]
+pub(super) struct Watcher {
+    /// Started for the first subscriber. Its thread takes `subscribers`, so never call it holding those.
+    system: Mutex<Option<RecommendedWatcher>>,
+    subscribers: Arc<RwLock<HashMap<Uuid, Subscriber>>>,
+}
+
+struct Subscriber {
+    folder: WatchFolder,
+    source: Arc<Source>,
+    activity: Arc<Activity>,
+}
+
+/// Events flow until this is dropped.
+pub(super) struct Subscription<'a> {
+    watcher: &'a Watcher,
+    id: Uuid,
+}
+
+impl Watcher {
+    pub(super) fn subscribe(
+        &self,
+        folder: WatchFolder,
+        source: Arc<Source>,
+        activity: Arc<Activity>,
+    ) -> Subscription<'_> {
+        let id = Uuid::new_v4();
+        self.subscribers.write().insert(id, Subscriber { folder, source, activity });
+        Subscription { watcher: self, id }
+    }
+
+    /// Watches a subscriber's folder and all below it. Doing so again mends a watch that was lost.
+    pub(super) fn watch(&self, folder: &Path) -> Result<()> {
+        let failed = |error| Error::io(format_args!("watch '{}'", folder.display()), error);
+        let mut system = self.system.lock();
+        let system = match &mut *system {
+            Some(system) => system,
+            none => none.insert(self.start().map_err(failed)?),
+        };
+        system.watch(folder, RecursiveMode::Recursive).map_err(failed)
+    }
+
+    /// Returns once the folders announced so far are watched. Only a listing made after that, together
+    /// with the events, is sure to show all of a new folder's files.
+    pub(super) fn catch_up(&self) {
+        // The watcher's thread answers between rounds of events, and adds watches at the end of each.
+        drop(self.system.lock().as_ref().map(RecommendedWatcher::watched_paths));
+    }
+
+    fn start(&self) -> notify::Result<RecommendedWatcher> {
+        let subscribers = Arc::clone(&self.subscribers);
+        let kinds = EventKindMask::CREATE
+            | EventKindMask::REMOVE
+            | EventKindMask::MODIFY_DATA
+            | EventKindMask::MODIFY_NAME
+            | EventKindMask::ACCESS_CLOSE;
+        RecommendedWatcher::new(
+            move |event| subscribers.read().values().for_each(|subscriber| subscriber.deliver(&event)),
+            Config::default().with_follow_symlinks(false).with_event_kinds(kinds),
+        )
+    }
+}
+
+impl Drop for Subscription<'_> {
+    fn drop(&mut self) {
+        let mut system = self.watcher.system.lock();
+        let Some(gone) = self.watcher.subscribers.write().remove(&self.id) else { return };
+        let folder = &gone.folder.path;
+        if self.watcher.subscribers.read().values().any(|other| other.folder.path == *folder) {
+            return;
+        }
+        // This fails if the folder has been deleted, which ended its watch anyway.
+        drop(system.as_mut().map(|system| system.unwatch(folder)));
+        // Nested folders share the kernel's watches.
+        for other in self.watcher.subscribers.read().values().filter(|other| other.overlaps(folder)) {
+            other.start_over();
+        }
+    }
+}
+
+impl Subscriber {
+    fn overlaps(&self, path: &Path) -> bool {
+        self.folder.path.starts_with(path) || path.starts_with(&self.folder.path)
+    }
+
+    fn start_over(&self) {
+        self.activity.files.forget_writers();
+        self.activity.folders.start_over();
+    }
+
+    fn deliver(&self, event: &notify::Result<Event>) {
+        match event {
+            Ok(event) if event.need_rescan() => self.start_over(),
+            // Each end of a rename also has an event of its own.
+            Ok(event) if event.kind == EventKind::Modify(ModifyKind::Name(RenameMode::Both)) => {}
+            Ok(event) => event.paths.iter().for_each(|path| self.deliver_path(event.kind, path)),
+            Err(error) if error.paths.is_empty() || error.paths.iter().any(|path| self.overlaps(path)) => {
+                self.start_over();
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn deliver_path(&self, kind: EventKind, path: &Path) {
+        if self.folder.path.starts_with(path) {
+            // The watched folder itself, or one above it, has come, gone or moved.
+            return self.start_over();
+        }
+        let Some(below) = path.strip_prefix(&self.folder.path).ok().and_then(Path::to_str) else { return };
+        let key = format!("{}{below}", self.folder.key_prefix);
+        let Activity { files, folders, .. } = &*self.activity;
+        let appeared = matches!(kind, EventKind::Create(_) | EventKind::Modify(ModifyKind::Name(_)));
+        let remembered = match kind {
+            EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)) => {
+                return files.forget(&key);
+            }
+            // Watching anew moves the watch down to the pipe's own folder, wherever a link puts that.
+            _ if appeared && self.source.location.prefix.starts_with(&format!("{key}/")) => {
+                return folders.start_over();
+            }
+            _ if appeared && path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) => {
+                return folders.list(key + "/");
+            }
+            _ if !self.source.selection.takes(&key) => return,
+            EventKind::Access(AccessKind::Close(AccessMode::Write))
+            | EventKind::Modify(ModifyKind::Name(RenameMode::To)) => files.finished(key),
+            _ if self.source.location.stage.is_internal() => files.finished(key),
+            // Only Linux reports the close that follows a write.
+            _ => files.touched(key, cfg!(target_os = "linux") && kind.is_modify()),
+        };
+        if !remembered {
+            self.start_over();
+        }
+    }
+}

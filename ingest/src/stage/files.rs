@@ -1,0 +1,82 @@
+//! The raw-key interface behind every stage.
+//!
+//! A key is somebody else's name for a file, so it is never normalised: `a/../b` is not `b`, and a
+//! prefix matches letter by letter. Every call blocks.
+
+use std::io;
+
+use jiff::Timestamp;
+use moulin_types::Result;
+use serde::{Deserialize, Serialize};
+
+/// What is known of a file without reading it. Equal versions mean equal bytes; unequal ones prove nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub size: u64,
+    pub modified: Timestamp,
+    /// Moves with any write, even one that restores `modified`, and also with a rename or `chmod`.
+    pub changed: Timestamp,
+    /// Follows the file through a rename and is never another file's. Not every store can tell.
+    pub identity: Option<String>,
+}
+
+impl FileVersion {
+    /// The whole version as one short text, to store and compare.
+    pub fn stamp(&self) -> String {
+        let identity = self.identity.as_deref().unwrap_or_default();
+        let (modified, changed) = (self.modified.as_nanosecond(), self.changed.as_nanosecond());
+        format!("{identity}:{:x}:{modified:x}:{changed:x}", self.size)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StagedFile {
+    pub key: String,
+    pub version: FileVersion,
+}
+
+/// Whether somebody has a file open for writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writer {
+    Absent,
+    Present,
+    Unknown,
+}
+
+pub trait OpenFile: Send + Sync {
+    /// Like `pread`: it may read less than asked, and reads nothing only at the end.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// The version of the open file at this moment, whatever its key now leads to.
+    fn version(&self) -> io::Result<FileVersion>;
+
+    fn writer(&self) -> Writer;
+}
+
+pub trait FileStore: Send + Sync {
+    /// Visits the files whose keys start with `prefix`, in no particular order, until `visit` fails.
+    fn scan(&self, prefix: &str, visit: &mut dyn FnMut(StagedFile) -> Result<()>) -> Result<()>;
+
+    /// `None` when there is no such file.
+    fn stat(&self, key: &str) -> Result<Option<FileVersion>>;
+
+    /// `None` when there is no such file.
+    fn open(&self, key: &str) -> Result<Option<Box<dyn OpenFile>>>;
+
+    /// Whether there was a file to remove.
+    fn remove(&self, key: &str) -> Result<bool>;
+
+    /// The same for every stage and key that lead to one file.
+    fn canonical_url(&self, key: &str) -> Result<String>;
+
+    /// The files whose keys start with `prefix`, sorted by key.
+    fn list(&self, prefix: &str) -> Result<Vec<StagedFile>> {
+        let mut files = Vec::new();
+        self.scan(prefix, &mut |file| {
+            files.push(file);
+            Ok(())
+        })?;
+        files.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        Ok(files)
+    }
+}

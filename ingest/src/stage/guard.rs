@@ -1,0 +1,82 @@
+//! Which local paths a stage may reach.
+//!
+//! A path is judged by where it really leads, each time it is used, and then opened one folder at a time
+//! without following links, so a link swapped in after the check leads nowhere.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use moulin_types::{Error, ErrorCode, Result};
+use rustix::fs::{Mode, OFlags};
+
+pub(super) struct Guard {
+    allowed: Vec<PathBuf>,
+    data_dir: PathBuf,
+}
+
+impl Guard {
+    /// All paths must be real: absolute, and free of links and `..`.
+    pub(super) fn new(allowed: Vec<PathBuf>, data_dir: &Path) -> Self {
+        Self { allowed, data_dir: data_dir.to_owned() }
+    }
+
+    pub(super) fn permits(&self, real: &Path) -> bool {
+        self.allowed_folder(real).is_some()
+    }
+
+    /// `shown` is how the user named the path. The error does not say where that leads.
+    pub(super) fn check(&self, real: &Path, shown: &Path) -> Result<()> {
+        if self.permits(real) {
+            return Ok(());
+        }
+        let message = format!(
+            "Access to '{}' is not allowed: a file:// stage reaches only the folders given with \
+             --allow-dir, and never the server's own data.",
+            shown.display()
+        );
+        Err(Error::new(ErrorCode::AccessDenied, message))
+    }
+
+    pub(super) fn open_folder(&self, real: &Path) -> io::Result<OwnedFd> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let top = self.allowed_folder(real).ok_or(ErrorKind::PermissionDenied)?;
+        let mut folder = rustix::fs::open(top, flags, Mode::empty())?;
+        for name in real.iter().skip(top.iter().count()) {
+            folder = rustix::fs::openat(&folder, name, flags, Mode::empty())?;
+        }
+        Ok(folder)
+    }
+
+    /// Allowing the data folder, or one around it, opens none of it. Allowing one inside it opens that one.
+    fn allowed_folder(&self, real: &Path) -> Option<&Path> {
+        let in_data = real.starts_with(&self.data_dir);
+        self.allowed
+            .iter()
+            .map(PathBuf::as_path)
+            .find(|folder| real.starts_with(folder) && !(in_data && self.data_dir.starts_with(folder)))
+    }
+}
+
+/// Where a path leads, or would lead once its missing last parts are created.
+pub(super) fn real_path(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let mut missing = Vec::new();
+    let mut existing = path.as_path();
+    loop {
+        match (existing.canonicalize(), existing.parent(), existing.file_name()) {
+            (Ok(real), ..) => return Ok(missing.iter().rev().fold(real, |real, name| real.join(name))),
+            (Err(error), Some(parent), Some(name)) if is_absent(&error) => {
+                missing.push(name);
+                existing = parent;
+            }
+            (Err(error), ..) => return Err(error),
+        }
+    }
+}
+
+/// Whether the error says that the path names nothing.
+pub(super) fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename)
+        || rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::LOOP)
+}

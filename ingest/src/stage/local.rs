@@ -1,0 +1,239 @@
+//! A folder on this machine as a [`FileStore`].
+//!
+//! Only regular files exist here. A link to a file counts as that file if the guard permits it. A listing
+//! does not descend into linked folders, though a key or prefix may lead through one.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use moulin_types::{Error, Result};
+use rustix::fs::{AtFlags, Mode, OFlags};
+use walkdir::{DirEntry, WalkDir};
+
+use super::files::{FileStore, FileVersion, OpenFile, StagedFile, Writer};
+use super::guard::{Guard, is_absent, real_path};
+use super::lease;
+
+pub struct LocalFiles {
+    /// A real path, which need not exist.
+    root: PathBuf,
+    guard: Arc<Guard>,
+    /// An internal stage's URLs do not depend on where the data folder is.
+    internal_url: Option<String>,
+}
+
+/// The folder whose events cover a prefix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WatchFolder {
+    pub path: PathBuf,
+    /// What the keys of the files in it start with: nothing, or a path that ends in `/`.
+    pub key_prefix: String,
+    /// Tells the folder from one that takes its place, as when a parent is moved or a disk mounted.
+    device_and_inode: Option<(u64, u64)>,
+}
+
+impl LocalFiles {
+    pub(super) fn external(folder: &Path, guard: Arc<Guard>) -> Result<Self> {
+        let root = real_path(folder).map_err(|error| failed("reach", folder, error))?;
+        guard.check(&root, folder)?;
+        if root.exists() && !root.is_dir() {
+            return Err(Error::invalid(format!("'{}' is not a folder.", folder.display())));
+        }
+        Ok(Self { root, guard, internal_url: None })
+    }
+
+    pub(super) fn internal(root: PathBuf, data_dir: &Path, url: String) -> Self {
+        Self { guard: Arc::new(Guard::new(vec![root.clone()], data_dir)), root, internal_url: Some(url) }
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The URL that every key extends. It ends in `/`.
+    pub(super) fn root_url(&self) -> String {
+        self.internal_url.clone().unwrap_or_else(|| file_url(&self.root.join("")))
+    }
+
+    /// `None` for a key that no local file can have.
+    pub(super) fn path(&self, key: &str) -> Option<PathBuf> {
+        let is_name = |part: &str| !matches!(part, "" | "." | "..") && !part.contains('\0');
+        key.split('/').all(is_name).then(|| self.root.join(key))
+    }
+
+    /// The deepest folder that exists on the way to `prefix`.
+    pub(super) fn watch_folder(&self, prefix: &str) -> Result<WatchFolder> {
+        let mut key_prefix = folder_of(prefix);
+        loop {
+            if let Some(path) = self.real_folder(key_prefix)? {
+                let device_and_inode = path.metadata().ok().map(|folder| (folder.dev(), folder.ino()));
+                return Ok(WatchFolder { path, key_prefix: key_prefix.to_owned(), device_and_inode });
+            }
+            let Some(folder) = key_prefix.strip_suffix('/') else {
+                return Err(failed("watch", &self.root, "there is no such folder"));
+            };
+            key_prefix = folder_of(folder);
+        }
+    }
+
+    /// `key_prefix` is empty or ends in `/`.
+    fn real_folder(&self, key_prefix: &str) -> Result<Option<PathBuf>> {
+        let path = key_prefix.strip_suffix('/').map_or(Some(self.root.clone()), |key| self.path(key));
+        let Some(path) = path else { return Ok(None) };
+        Ok(self.resolve(&path)?.filter(|real| real.is_dir()))
+    }
+
+    fn resolve(&self, path: &Path) -> Result<Option<PathBuf>> {
+        let real = present(path.canonicalize(), "reach", path)?;
+        real.map(|real| self.guard.check(&real, path).map(|()| real)).transpose()
+    }
+
+    /// The real path and the version of the regular file that `path` leads to.
+    fn find(&self, path: &Path) -> Result<Option<(PathBuf, FileVersion)>> {
+        let Some(real) = self.resolve(path)? else { return Ok(None) };
+        let metadata = present(fs::symlink_metadata(&real), "examine", path)?;
+        Ok(metadata.filter(Metadata::is_file).map(|metadata| (real, FileVersion::of(&metadata))))
+    }
+
+    fn find_key(&self, key: &str) -> Result<Option<(PathBuf, FileVersion)>> {
+        self.path(key).map_or(Ok(None), |path| self.find(&path))
+    }
+
+    fn open_real(&self, real: &Path) -> io::Result<File> {
+        let (folder, name) = real.parent().zip(real.file_name()).ok_or(io::ErrorKind::NotFound)?;
+        // Without NONBLOCK, a FIFO that took the file's place since the check would hang the open.
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file =
+            File::from(rustix::fs::openat(self.guard.open_folder(folder)?, name, flags, Mode::empty())?);
+        if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
+    fn listed_version(&self, entry: &DirEntry) -> Result<Option<FileVersion>> {
+        if entry.file_type().is_symlink() {
+            // A link that leads out of bounds is no file of this stage.
+            return Ok(self.find(entry.path()).ok().flatten().map(|(_, version)| version));
+        }
+        let metadata = present(fs::symlink_metadata(entry.path()), "examine", entry.path())?;
+        Ok(metadata.filter(Metadata::is_file).map(|metadata| FileVersion::of(&metadata)))
+    }
+}
+
+impl FileStore for LocalFiles {
+    /// A subfolder that cannot be read fails the scan, but only after the rest has been visited.
+    fn scan(&self, prefix: &str, visit: &mut dyn FnMut(StagedFile) -> Result<()>) -> Result<()> {
+        let key_prefix = folder_of(prefix);
+        let Some(folder) = self.real_folder(key_prefix)? else { return Ok(()) };
+        let name_prefix = &prefix.as_bytes()[key_prefix.len()..];
+        let wanted = |entry: &DirEntry| {
+            (entry.depth() > 1 || entry.file_name().as_encoded_bytes().starts_with(name_prefix))
+                && entry.file_name() != "lost+found"
+                && self.guard.permits(entry.path())
+        };
+        let mut outcome = Ok(());
+        for entry in WalkDir::new(&folder).min_depth(1).into_iter().filter_entry(wanted) {
+            let entry = match entry {
+                Ok(entry) if entry.file_type().is_dir() => continue,
+                Ok(entry) => entry,
+                Err(error) if error.io_error().is_some_and(is_absent) => continue,
+                Err(error) => {
+                    outcome = outcome.and(Err(failed("list", &folder, error)));
+                    continue;
+                }
+            };
+            let Some(below) = entry.path().strip_prefix(&folder).ok().and_then(Path::to_str) else {
+                tracing::warn!(path = ?entry.path(), "passing over a file whose name is not UTF-8");
+                continue;
+            };
+            match self.listed_version(&entry) {
+                Ok(Some(version)) => visit(StagedFile { key: format!("{key_prefix}{below}"), version })?,
+                Ok(None) => {}
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        outcome
+    }
+
+    fn stat(&self, key: &str) -> Result<Option<FileVersion>> {
+        Ok(self.find_key(key)?.map(|(_, version)| version))
+    }
+
+    fn open(&self, key: &str) -> Result<Option<Box<dyn OpenFile>>> {
+        let Some((real, _)) = self.find_key(key)? else { return Ok(None) };
+        Ok(present(self.open_real(&real), "open", &self.root.join(key))?.map(|file| Box::new(file) as _))
+    }
+
+    /// Removes a link itself, not the file that it leads to.
+    fn remove(&self, key: &str) -> Result<bool> {
+        let key_prefix = folder_of(key);
+        let (Some(_), Some(folder)) = (self.find_key(key)?, self.real_folder(key_prefix)?) else {
+            return Ok(false);
+        };
+        let removed = self
+            .guard
+            .open_folder(&folder)
+            .and_then(|folder| Ok(rustix::fs::unlinkat(folder, &key[key_prefix.len()..], AtFlags::empty())?));
+        Ok(present(removed, "remove", &self.root.join(key))?.is_some())
+    }
+
+    fn canonical_url(&self, key: &str) -> Result<String> {
+        let real = match (&self.internal_url, self.path(key)) {
+            (None, Some(path)) => self.resolve(&path)?,
+            _ => None,
+        };
+        Ok(real.map_or_else(|| self.root_url() + key, |real| file_url(&real)))
+    }
+}
+
+impl OpenFile for File {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        FileExt::read_at(self, buffer, offset)
+    }
+
+    fn version(&self) -> io::Result<FileVersion> {
+        Ok(FileVersion::of(&self.metadata()?))
+    }
+
+    fn writer(&self) -> Writer {
+        lease::writer(self)
+    }
+}
+
+impl FileVersion {
+    fn of(metadata: &Metadata) -> Self {
+        let time = |seconds, nanos| Timestamp::new(seconds, nanos as i32).unwrap_or_default();
+        // Inode numbers are reused at once, so one names a file only together with its time of birth.
+        let born = metadata.created().ok().and_then(|born| Timestamp::try_from(born).ok());
+        let born = born.filter(|born| *born != Timestamp::UNIX_EPOCH);
+        Self {
+            size: metadata.len(),
+            modified: time(metadata.mtime(), metadata.mtime_nsec()),
+            changed: time(metadata.ctime(), metadata.ctime_nsec()),
+            identity: born.map(|born| format!("{:x}-{:x}", metadata.ino(), born.as_nanosecond())),
+        }
+    }
+}
+
+/// The part of a key or prefix up to and including its last `/`.
+pub(super) fn folder_of(key: &str) -> &str {
+    key.rfind('/').map_or("", |slash| &key[..=slash])
+}
+
+pub(super) fn file_url(real: &Path) -> String {
+    format!("file://{}", real.display())
+}
+
+fn present<T>(result: io::Result<T>, doing: &str, path: &Path) -> Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if is_absent(&error) => Ok(None),
+        Err(error) => Err(failed(doing, path, error)),
+    }
+}
+
+fn failed(doing: &str, path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::io(format_args!("{doing} '{}'", path.display()), cause)
+}

@@ -1,0 +1,271 @@
+//! Stages: the places that files are loaded from.
+//!
+//! An internal stage is a folder of the server's, named after the id of the stage, table or user that owns
+//! it, and is removed once its owner is gone. A `file://` stage is somebody else's folder, and every use of
+//! it passes the [`Guard`]. Everything here blocks.
+
+mod ddl;
+mod files;
+mod guard;
+mod lease;
+mod local;
+mod pattern;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod upload;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use moulin_engine::{Engine, Outcome, StatementContext, TableProperties};
+use moulin_sql::{Definition, ObjectType, ShowSubject, StageLocation, StageRef, Statement};
+use moulin_storage::{ObjectId, ObjectKind, Store, durable};
+use moulin_types::{Error, ObjectName, Options, Result, excerpt};
+use parking_lot::Mutex;
+
+pub use files::{FileStore, FileVersion, OpenFile, StagedFile, Writer};
+pub use local::{LocalFiles, WatchFolder};
+pub use pattern::Pattern;
+pub use upload::Upload;
+
+use ddl::StageSpec;
+use guard::{Guard, real_path};
+use local::folder_of;
+
+/// Where uploads are written until they are whole. No object id has this name.
+const UPLOADS_FOLDER: &str = "uploads";
+
+pub struct Stages {
+    store: Arc<Store>,
+    guard: Arc<Guard>,
+    sweeping: Mutex<()>,
+}
+
+pub struct Stage {
+    files: LocalFiles,
+    /// The object whose folder this is, if the stage is internal.
+    owner: Option<ObjectId>,
+    /// What results show in front of a key.
+    shown_root: String,
+    file_format: Option<Options>,
+    copy_options: Options,
+}
+
+/// The files of a stage whose keys start with `prefix`.
+#[derive(Clone)]
+pub struct Location {
+    pub stage: Arc<Stage>,
+    pub prefix: String,
+}
+
+impl Stages {
+    pub fn new(engine: &Arc<Engine>) -> Result<Arc<Self>> {
+        let store = Arc::clone(engine.store());
+        let allowed = engine.settings().allow_dirs.iter().map(|folder| {
+            real_path(folder).map_err(|error| Error::io(format_args!("reach '{}'", folder.display()), error))
+        });
+        let guard = Arc::new(Guard::new(allowed.collect::<Result<_>>()?, store.dir()));
+        let uploads = store.stage_dir().join(UPLOADS_FOLDER);
+        remove_folder(&uploads)?;
+        fs::create_dir(&uploads).map_err(|error| Error::io("create the folder for uploads", error))?;
+        Ok(Arc::new(Self { store, guard, sweeping: Mutex::new(()) }))
+    }
+
+    /// Runs the statement if it is about stages or their files.
+    pub async fn execute(
+        self: &Arc<Self>,
+        context: &StatementContext,
+        statement: &Statement,
+    ) -> Option<Result<Outcome>> {
+        let stages = Arc::clone(self);
+        Some(match statement.clone() {
+            Statement::Create(create) if matches!(create.definition, Definition::Stage) => {
+                context.blocking(move |context| stages.create(context, &create)).await
+            }
+            Statement::Drop(drop) if drop.kind == ObjectType::Stage => {
+                context.blocking(move |context| stages.drop_stage(context, &drop)).await
+            }
+            Statement::Show(show) if show.subject == ShowSubject::Objects(ObjectType::Stage) => {
+                context.blocking(move |context| ddl::show(context, &show)).await
+            }
+            Statement::Describe { kind: ObjectType::Stage, name } => {
+                context.blocking(move |context| ddl::describe(context, &name)).await
+            }
+            Statement::List { location, options } => {
+                context.blocking(move |context| stages.list(context, &location, options)).await
+            }
+            Statement::Remove { location, options } => {
+                context.blocking(move |context| stages.remove(context, &location, options)).await
+            }
+            Statement::Put(put) => context.blocking(move |context| stages.put(context, put)).await,
+            Statement::Get(get) => context.blocking(move |context| stages.get(context, get)).await,
+            _ => return None,
+        })
+    }
+
+    pub fn resolve(&self, context: &StatementContext, location: &StageLocation) -> Result<Location> {
+        let internal = |owner, shown_root, file_format, copy_options| Stage {
+            files: self.files_of(owner),
+            owner: Some(owner),
+            shown_root,
+            file_format,
+            copy_options,
+        };
+        let stage = match &location.stage {
+            StageRef::User => {
+                let user = context.resolve(ObjectKind::User, &ObjectName::bare(&context.state().user))?;
+                internal(user.id, String::new(), None, Options::default())
+            }
+            StageRef::Table(name) => {
+                let table = context.resolve(ObjectKind::Table, name)?;
+                let properties: TableProperties = table.definition()?;
+                internal(table.id, String::new(), properties.stage_file_format, properties.stage_copy_options)
+            }
+            StageRef::Named(name) => {
+                let object = context.resolve(ObjectKind::Stage, name)?;
+                let StageSpec { url, file_format, copy_options } = object.definition()?;
+                match url {
+                    None => internal(object.id, object.name.to_lowercase() + "/", file_format, copy_options),
+                    Some(url) => {
+                        let folder = ddl::folder_of_url(&url)?;
+                        let files = LocalFiles::external(&folder, Arc::clone(&self.guard))?;
+                        let shown_root = local::file_url(&folder.join(""));
+                        Stage { files, owner: None, shown_root, file_format, copy_options }
+                    }
+                }
+            }
+        };
+        Ok(Location { stage: Arc::new(stage), prefix: location.path.clone() })
+    }
+
+    /// The files of the internal stage of a stage, table or user.
+    pub fn internal_files(&self, owner: ObjectId) -> Result<LocalFiles> {
+        match self.store.read(|reader| reader.object(owner))? {
+            Some(_) => Ok(self.files_of(owner)),
+            None => Err(Error::not_found("Stage", owner)),
+        }
+    }
+
+    pub fn begin_upload(&self, owner: ObjectId, key: &str) -> Result<Upload> {
+        let destination = self.internal_files(owner)?.path(key).ok_or_else(|| bad_key(key))?;
+        Upload::begin(&self.store.stage_dir().join(UPLOADS_FOLDER), key, destination)
+    }
+
+    /// Frees the files of internal stages whose owners are gone. What fails is left for the next sweep.
+    pub(crate) fn sweep(&self) {
+        let _alone = self.sweeping.lock();
+        let swept = self
+            .abandoned_folders()
+            .and_then(|folders| folders.iter().try_for_each(|folder| remove_folder(folder)));
+        if let Err(error) = swept {
+            tracing::warn!(%error, "could not free the files of a dropped stage");
+        }
+    }
+
+    fn abandoned_folders(&self) -> Result<Vec<PathBuf>> {
+        let failed = |error| Error::io("list the internal stages", error);
+        // Listed before the catalog is read: a folder is made only after its owner, so none looks abandoned
+        // for being new.
+        let entries: Vec<_> =
+            fs::read_dir(self.store.stage_dir()).and_then(Iterator::collect).map_err(failed)?;
+        self.store.read(|reader| {
+            let mut abandoned = Vec::new();
+            for entry in entries {
+                if let Some(owner) = entry.file_name().to_str().and_then(|name| name.parse().ok())
+                    && reader.object(ObjectId(owner))?.is_none()
+                {
+                    abandoned.push(entry.path());
+                }
+            }
+            Ok(abandoned)
+        })
+    }
+
+    fn files_of(&self, owner: ObjectId) -> LocalFiles {
+        let root = self.store.stage_dir().join(owner.to_string());
+        LocalFiles::internal(root, self.store.dir(), format!("stage://{owner}/"))
+    }
+}
+
+impl Stage {
+    pub fn files(&self) -> &dyn FileStore {
+        &self.files
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.owner.is_some()
+    }
+
+    /// The URL that every key extends, the same for every stage on one folder.
+    pub fn root_url(&self) -> String {
+        self.files.root_url()
+    }
+
+    /// The file's name in the results of COPY, LIST and REMOVE.
+    pub fn display_name(&self, key: &str) -> String {
+        format!("{}{key}", self.shown_root)
+    }
+
+    /// METADATA$FILENAME, and what PATTERN must match. A stage's folder counts as its bucket.
+    pub fn full_path(&self, key: &str) -> String {
+        key.to_owned()
+    }
+
+    pub fn file_format(&self) -> Option<&Options> {
+        self.file_format.as_ref()
+    }
+
+    pub fn copy_options(&self) -> &Options {
+        &self.copy_options
+    }
+}
+
+impl Location {
+    /// The file's path relative to this location.
+    pub fn path_of<'a>(&self, key: &'a str) -> &'a str {
+        path_below(&self.prefix, key)
+    }
+
+    /// What [`path_of`](Self::path_of) is relative to, as results show it.
+    pub fn url_of_folder(&self, key: &str) -> String {
+        self.stage.display_name(&key[..key.len() - self.path_of(key).len()])
+    }
+
+    pub(crate) fn watch_folder(&self) -> Result<WatchFolder> {
+        let files = &self.stage.files;
+        if self.stage.is_internal() && !files.root().exists() {
+            durable::create_dir_all(files.root())
+                .map_err(|error| Error::io("create a stage's folder", error))?;
+        }
+        files.watch_folder(&self.prefix)
+    }
+}
+
+/// The part of a key below the folder that a prefix names. The prefix `in` names `in/`, but not `inbox/`.
+pub(crate) fn path_below<'a>(prefix: &str, key: &'a str) -> &'a str {
+    let below_folder = key.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('/'));
+    below_folder.or_else(|| key.strip_prefix(folder_of(prefix))).unwrap_or(key)
+}
+
+/// The key of a path that is relative to the folder that a prefix names.
+pub(crate) fn key_below(prefix: &str, path: &str) -> String {
+    let separator = if prefix.is_empty() || prefix.ends_with('/') { "" } else { "/" };
+    format!("{prefix}{separator}{}", path.trim_start_matches('/'))
+}
+
+fn bad_key(key: &str) -> Error {
+    let key = excerpt(key.as_bytes());
+    Error::invalid(format!("Cannot store '{key}': no part of a staged path may be empty, '.' or '..'."))
+}
+
+fn remove_folder(folder: &Path) -> Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(Error::io(format_args!("remove '{}'", folder.display()), error))
+        }
+        _ => Ok(()),
+    }
+}
