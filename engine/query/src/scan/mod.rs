@@ -1,0 +1,134 @@
+//! Reads one version of a table for DataFusion.
+//!
+//! The scan is fixed by its snapshot: later commits, TRUNCATE and DROP do not change what it reads. Filters
+//! only skip partitions, from the catalog's statistics and before any is opened; they are still applied to
+//! the rows that remain.
+
+mod exec;
+mod prune;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use moulin_storage::partition::{Bounds, WantedColumn};
+use moulin_storage::{Column, Partition, Store, TableSnapshot};
+use moulin_types::{Form, SqlType, TimestampKind};
+
+use exec::{ScanExec, ScanSpec};
+
+/// What a snapshot's statistics prove about a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ColumnFacts {
+    /// The form in which the scan yields the column: narrow if every value fits it.
+    pub form: Form,
+    /// The least and greatest value as `form` holds them, for a type that Arrow holds as integers.
+    pub range: Option<(i128, i128)>,
+}
+
+impl ColumnFacts {
+    fn of(column: &Column, partitions: &[Partition]) -> Self {
+        let stats = partitions.iter().filter_map(|partition| partition.stats.column(column.field_id));
+        let zoned = matches!(column.sql_type, SqlType::Timestamp { kind: TimestampKind::Tz, .. });
+        let form = if zoned || stats.clone().any(|stats| stats.wide) { Form::Wide } else { Form::Narrow };
+        let ranges = stats.filter_map(|stats| integer_range(stats.bounds.as_ref()?, column.sql_type, form));
+        Self { form, range: ranges.reduce(|left, right| (left.0.min(right.0), left.1.max(right.1))) }
+    }
+}
+
+/// The catalog keeps timestamps' bounds in nanoseconds, where the narrow form counts microseconds.
+fn integer_range(bounds: &Bounds, sql_type: SqlType, form: Form) -> Option<(i128, i128)> {
+    match (bounds, sql_type, form) {
+        (&Bounds::Integer(min, max), SqlType::Timestamp { .. }, Form::Narrow) => {
+            Some((min / 1000, max / 1000))
+        }
+        (&Bounds::Integer(min, max), ..) => Some((min, max)),
+        _ => None,
+    }
+}
+
+/// A table's snapshot, with one nullable field for each of its columns, under the column's name.
+pub struct TableScan {
+    store: Arc<Store>,
+    snapshot: TableSnapshot,
+    facts: Vec<ColumnFacts>,
+    schema: SchemaRef,
+}
+
+impl TableScan {
+    pub fn new(store: Arc<Store>, snapshot: TableSnapshot) -> Self {
+        let columns = &snapshot.schema.columns;
+        let facts: Vec<_> =
+            columns.iter().map(|column| ColumnFacts::of(column, &snapshot.partitions)).collect();
+        let fields = columns.iter().zip(&facts);
+        let fields = fields
+            .map(|(column, facts)| Field::new(&column.name, column.sql_type.arrow_type(facts.form), true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Self { store, snapshot, facts, schema }
+    }
+
+    pub fn column_facts(&self, index: usize) -> ColumnFacts {
+        self.facts[index]
+    }
+
+    pub fn row_count(&self) -> u64 {
+        self.snapshot.partitions.iter().map(|partition| partition.rows).sum()
+    }
+
+    fn wanted(&self, index: usize) -> WantedColumn {
+        let Column { field_id, sql_type, .. } = self.snapshot.schema.columns[index];
+        WantedColumn { field_id, sql_type, form: self.facts[index].form }
+    }
+}
+
+impl fmt::Debug for TableScan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TableScan(table {} at version {})", self.snapshot.table_id, self.snapshot.version)
+    }
+}
+
+#[async_trait]
+impl TableProvider for TableScan {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut partitions = prune::partitions_to_read(self, state, filters)?;
+        if let (Some(limit), []) = (limit, filters) {
+            let mut rows = 0;
+            partitions.retain(|partition| {
+                let needed = rows < limit as u64;
+                rows += partition.rows;
+                needed
+            });
+        }
+        let indices = projection.cloned().unwrap_or_else(|| (0..self.facts.len()).collect());
+        let columns =
+            indices.iter().map(|&index| (self.schema.field(index).name().clone(), self.wanted(index)));
+        let spec = ScanSpec::new(columns.collect(), &partitions, state.config().target_partitions());
+        Ok(Arc::new(ScanExec::new(self.store.clone(), spec)))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,102 @@
+//! Decides from the catalog's statistics which partitions may hold a row that passes a filter.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::datatypes::DataType;
+use datafusion::catalog::Session;
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column, DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::conjunction_opt;
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use moulin_storage::Partition;
+use moulin_storage::partition::Bounds;
+
+use super::{TableScan, integer_range};
+
+pub(super) fn partitions_to_read<'a>(
+    scan: &'a TableScan,
+    state: &dyn Session,
+    filters: &[Expr],
+) -> Result<Vec<&'a Partition>> {
+    let partitions = scan.snapshot.partitions.iter();
+    let schema = DFSchema::try_from(scan.schema.clone())?;
+    // A filter that cannot be evaluated alone, such as one with a subquery, skips nothing.
+    let filters =
+        filters.iter().filter_map(|filter| state.create_physical_expr(filter.clone(), &schema).ok());
+    let Some(filter) = conjunction_opt(filters) else { return Ok(partitions.collect()) };
+    let predicate = PruningPredicateBuilder::new().with_file_schema(scan.schema.clone()).try_build(filter)?;
+    let keep = predicate.prune(scan)?;
+    Ok(partitions.zip(keep).filter_map(|(partition, keep)| keep.then_some(partition)).collect())
+}
+
+impl TableScan {
+    /// Each partition's lower (`side` 0) or upper (1) bound, NULL where it has none.
+    fn bounds(&self, column: &Column, side: usize) -> Option<ArrayRef> {
+        let (index, field) = self.schema.column_with_name(&column.name)?;
+        let wanted = self.wanted(index);
+        if wanted.sql_type.is_semi_structured() {
+            return None;
+        }
+        let unknown = ScalarValue::try_new_null(field.data_type()).ok()?;
+        let bound = |partition: &Partition| {
+            Some(match partition.stats.column(wanted.field_id)?.bounds.as_ref()? {
+                Bounds::Float(min, max) => ScalarValue::from(f64::from_bits(*[min, max][side])),
+                Bounds::Text(min, max) => ScalarValue::Utf8View(Some([min, max][side].clone())),
+                Bounds::Binary(min, max) => ScalarValue::BinaryView(Some([min, max][side].clone())),
+                bounds @ Bounds::Integer(..) => {
+                    let (min, max) = integer_range(bounds, wanted.sql_type, wanted.form)?;
+                    integer_scalar([min, max][side], field.data_type())?
+                }
+            })
+        };
+        let bounds =
+            self.snapshot.partitions.iter().map(|partition| bound(partition).unwrap_or(unknown.clone()));
+        ScalarValue::iter_to_array(bounds).ok()
+    }
+
+    fn counts(&self, count: impl Fn(&Partition) -> u64) -> Option<ArrayRef> {
+        Some(Arc::new(UInt64Array::from_iter_values(self.snapshot.partitions.iter().map(count))))
+    }
+}
+
+fn integer_scalar(value: i128, data_type: &DataType) -> Option<ScalarValue> {
+    Some(match data_type {
+        DataType::Boolean => ScalarValue::Boolean(Some(value != 0)),
+        DataType::Date32 => ScalarValue::Date32(value.try_into().ok()),
+        DataType::Int64 => ScalarValue::Int64(value.try_into().ok()),
+        DataType::Time64(_) => ScalarValue::Time64Nanosecond(value.try_into().ok()),
+        DataType::Timestamp(..) => ScalarValue::TimestampMicrosecond(value.try_into().ok(), None),
+        &DataType::Decimal128(precision, scale) => ScalarValue::Decimal128(Some(value), precision, scale),
+        _ => return None,
+    })
+}
+
+impl PruningStatistics for TableScan {
+    fn num_containers(&self) -> usize {
+        self.snapshot.partitions.len()
+    }
+
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.bounds(column, 0)
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.bounds(column, 1)
+    }
+
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        let field_id = self.wanted(self.schema.index_of(&column.name).ok()?).field_id;
+        self.counts(|partition| partition.stats.column(field_id).map_or(partition.rows, |stats| stats.nulls))
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        self.counts(|partition| partition.rows)
+    }
+
+    fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}
