@@ -1,0 +1,290 @@
+//! One try at one file: consult the ledger, read what is new, and judge the result.
+//!
+//! The heads are read before the file, so a claim never describes a later version than the bytes read.
+//! The file is looked at again afterwards, so a mix of two versions is never kept.
+
+use std::io;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use moulin_formats::{Decoder, Splitter};
+use moulin_storage::ledger::{Consumed, Content, Failure, FileKey, FileState, LoadStatus};
+use moulin_types::{Error, ErrorCode, Result};
+
+use super::claim::{Claim, Verdict};
+use super::content::HashingReader;
+use super::position::Position;
+use super::projection::{FileFacts, Metadata};
+use super::run::Run;
+use super::scan::{Flaw, Output, Scan, Scanned};
+use super::{Origin, is_fault_of_file};
+use crate::stage::{FileVersion, OpenFile};
+
+/// File times move in clock ticks, so a second write within the first one's tick leaves no trace.
+const TICK: SignedDuration = SignedDuration::from_millis(20);
+/// The same, on a file system that keeps whole seconds.
+const COARSE_TICK: SignedDuration = SignedDuration::from_secs(2);
+
+/// The heads to set, if they have not moved.
+#[derive(Debug)]
+pub(super) struct HeadUpdate {
+    pub claim: Claim,
+    pub state: FileState,
+    pub in_table: bool,
+}
+
+pub(super) struct Counts {
+    pub status: LoadStatus,
+    pub rows_parsed: u64,
+    pub rows_loaded: u64,
+    pub errors_seen: u64,
+    pub first_flaw: Option<Flaw>,
+}
+
+impl Counts {
+    pub fn refusal(error: Error) -> Self {
+        let first_flaw = Some(Flaw { error, place: None });
+        Self { status: LoadStatus::LoadFailed, rows_parsed: 0, rows_loaded: 0, errors_seen: 1, first_flaw }
+    }
+}
+
+pub(super) enum Tried {
+    Gone,
+    /// The file is being written.
+    Moving,
+    /// Another file of this load is the same file.
+    Twin,
+    Unchanged(Option<HeadUpdate>),
+    Failed(Counts, Option<HeadUpdate>),
+    Loaded(Counts, Output, HeadUpdate),
+}
+
+pub(super) struct Attempt<'a> {
+    run: &'a Run<'a>,
+    index: usize,
+    key: &'a str,
+    version: &'a mut FileVersion,
+    started: Timestamp,
+}
+
+/// A file that has something to load.
+pub(super) struct Due {
+    claim: Claim,
+    file: Arc<dyn OpenFile>,
+    verdict: Verdict,
+}
+
+pub(super) enum Examined {
+    Settled(Tried),
+    Due(Due),
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(run: &'a Run<'a>, index: usize, key: &'a str, version: &'a mut FileVersion) -> Self {
+        Self { run, index, key, version, started: Timestamp::now() }
+    }
+
+    /// Finds out whether there is anything to load, reading no more than that takes.
+    pub fn examine(&mut self) -> Result<Examined> {
+        let files = self.run.plan.location().stage.files();
+        let mut keys = vec![FileKey::Url(files.canonical_url(self.key)?)];
+        keys.extend(self.version.identity.clone().map(FileKey::Identity));
+        let claim = self.run.read_claim(&keys)?;
+        let (force, recipe) = (self.run.plan.options.force, self.run.plan.recipe);
+        if !force
+            && let Some(Verdict::Unchanged { state, in_table }) =
+                claim.by_stamp(&self.version.stamp(), recipe)
+        {
+            return Ok(Examined::Settled(unchanged(claim, state, in_table)));
+        }
+
+        let Some(file) = files.open(self.key)? else { return Ok(Examined::Settled(Tried::Gone)) };
+        let file: Arc<dyn OpenFile> = file.into();
+        let opened = file.version().map_err(read_error)?;
+        if opened != *self.version {
+            // COPY takes the file as it now is. A pipe vouches only for the version that it saw at rest.
+            if opened.identity != self.version.identity || matches!(self.run.plan.origin, Origin::Pipe(_)) {
+                return Ok(Examined::Settled(Tried::Moving));
+            }
+            *self.version = opened;
+        }
+        let mut reader = self.reader(&file);
+        let verdict = if force {
+            Ok(Verdict::New)
+        } else {
+            claim.by_content(self.version.size, recipe, |offset| reader.content_to(offset))
+        };
+        Ok(match verdict {
+            Err(_) if self.has_moved(&file)? => Examined::Settled(Tried::Moving),
+            Err(error) => return Err(error),
+            Ok(Verdict::Unchanged { state, in_table }) => {
+                Examined::Settled(unchanged(claim, FileState { stamp: self.stamp(), ..state }, in_table))
+            }
+            Ok(_) if !self.run.take_keys(self.index, keys) => Examined::Settled(Tried::Twin),
+            Ok(verdict) => Examined::Due(Due { claim, file, verdict }),
+        })
+    }
+
+    pub fn load(&mut self, decoder: &mut Decoder) -> Result<Tried> {
+        let due = match self.examine()? {
+            Examined::Settled(tried) => return Ok(tried),
+            Examined::Due(due) => due,
+        };
+        let file = Arc::clone(&due.file);
+        let from = match due.verdict {
+            Verdict::Grown(from) => Some(from.content),
+            _ => None,
+        };
+        let tried = self.read(due, decoder);
+        if !self.has_moved(&file)? {
+            return tried;
+        }
+        match tried {
+            Ok(Tried::Loaded(counts, output, update))
+                if counts.errors_seen == 0
+                    && self.still_starts_with(&file, from, &update.state).unwrap_or(false) =>
+            {
+                Ok(Tried::Loaded(counts, output, update))
+            }
+            _ => Ok(Tried::Moving),
+        }
+    }
+
+    fn read(&self, Due { claim, file, mut verdict }: Due, decoder: &mut Decoder) -> Result<Tried> {
+        let plan = self.run.plan;
+        let (from, mut reader, scanned) = loop {
+            let mut reader = self.reader(&file);
+            let from = match verdict {
+                Verdict::Grown(from) => Some(from),
+                Verdict::Changed if matches!(plan.origin, Origin::Pipe(_)) => {
+                    return self.failed(Counts::refusal(changed_error()), claim, None, &mut reader);
+                }
+                _ => None,
+            };
+            match self.scan(&file, &reader, from, decoder) {
+                Ok(Some(scanned)) => break (from, reader, scanned),
+                // The new bytes continue a record that was loaded short.
+                Ok(None) => verdict = Verdict::Changed,
+                Err(error) if is_fault_of_file(&error) => {
+                    return self.failed(Counts::refusal(error), claim, from, &mut reader);
+                }
+                Err(error) => return Err(error),
+            }
+        };
+
+        let Scanned { output, end, text_bytes, bad_records, broken, first_flaw } = scanned;
+        let rows_parsed = end.records - from.map_or(0, |from| from.records);
+        let mut counts = Counts {
+            status: if bad_records == 0 { LoadStatus::Loaded } else { LoadStatus::PartiallyLoaded },
+            rows_parsed,
+            rows_loaded: rows_parsed - bad_records,
+            errors_seen: bad_records + u64::from(broken),
+            first_flaw,
+        };
+        if broken || (bad_records > 0 && bad_records >= plan.on_error.error_limit(rows_parsed)) {
+            (counts.status, counts.rows_loaded) = (LoadStatus::LoadFailed, 0);
+            return self.failed(counts, claim, from, &mut reader);
+        }
+        let content = reader.content_to(self.version.size)?;
+        let loaded = Consumed { content, text_bytes, lines: end.lines, records: end.records };
+        let state = FileState { stamp: self.stamp(), loaded: Some(loaded), failed: None };
+        Ok(Tried::Loaded(counts, output, HeadUpdate { claim, state, in_table: true }))
+    }
+
+    /// Decodes the file, or the part after `from`. `None` if that part starts inside a record.
+    fn scan(
+        &self,
+        file: &Arc<dyn OpenFile>,
+        reader: &HashingReader,
+        from: Option<Consumed>,
+        decoder: &mut Decoder,
+    ) -> Result<Option<Scanned>> {
+        let plan = self.run.plan;
+        let wants_key =
+            plan.projection.as_ref().is_some_and(|projection| projection.uses(Metadata::ContentKey));
+        let content = wants_key.then(|| self.reader(file).content_to(self.version.size)).transpose()?;
+        let facts = FileFacts {
+            path: plan.location().stage.full_path(self.key),
+            content_key: content.map(|content| format!("{:032x}", content.hash)),
+            modified: self.version.modified,
+            scan_started: self.started,
+        };
+        let mut splitter = Splitter::open(Box::new(reader.clone()), self.key, &plan.format, self.run.limits)?;
+        let start = match from {
+            None => Position { records: 0, lines: splitter.header_lines() },
+            Some(from) if splitter.skip_to(from.text_bytes)? => {
+                Position { records: from.records, lines: from.lines }
+            }
+            Some(_) => return Ok(None),
+        };
+        let stored_bytes = self.version.size - from.map_or(0, |from| from.content.bytes);
+        Scan::new(self.run, self.index, &facts, splitter, start).finish(decoder, stored_bytes).map(Some)
+    }
+
+    /// A pipe remembers the content that failed, so that it does not fail on it again and again.
+    fn failed(
+        &self,
+        counts: Counts,
+        claim: Claim,
+        from: Option<Consumed>,
+        reader: &mut HashingReader,
+    ) -> Result<Tried> {
+        if matches!(self.run.plan.origin, Origin::Copy) {
+            return Ok(Tried::Failed(counts, None));
+        }
+        let failed =
+            Some(Failure { content: reader.content_to(self.version.size)?, recipe: self.run.plan.recipe });
+        let state = FileState { stamp: self.stamp(), loaded: from.or(claim.loaded_here()), failed };
+        Ok(Tried::Failed(counts, Some(HeadUpdate { claim, state, in_table: false })))
+    }
+
+    /// Whether a file that moved during its load was only renamed, touched, or extended after a whole line.
+    /// Without this, a file that is appended to all the time would never load.
+    fn still_starts_with(
+        &self,
+        file: &Arc<dyn OpenFile>,
+        from: Option<Content>,
+        state: &FileState,
+    ) -> Result<bool> {
+        let mut reader = self.reader(file);
+        for content in from.into_iter().chain(state.loaded.map(|loaded| loaded.content)) {
+            if reader.content_to(content.bytes)? != content {
+                return Ok(false);
+            }
+        }
+        let mut edge = [0; 2];
+        let count = file.read_at(&mut edge, self.version.size.saturating_sub(1)).map_err(read_error)?;
+        Ok(self.version.size > 0 && (count == 1 || edge[0] == b'\n'))
+    }
+
+    fn has_moved(&self, file: &Arc<dyn OpenFile>) -> Result<bool> {
+        Ok(file.version().map_err(read_error)? != *self.version)
+    }
+
+    fn reader(&self, file: &Arc<dyn OpenFile>) -> HashingReader {
+        HashingReader::new(file, self.version.size, self.run.cancel)
+    }
+
+    /// The shortcut for next time, unless the file is so fresh that a write could still hide behind it.
+    fn stamp(&self) -> Option<String> {
+        let changed = self.version.changed;
+        let tick = if changed.subsec_nanosecond() == 0 { COARSE_TICK } else { TICK };
+        (self.started.duration_since(changed) > tick).then(|| self.version.stamp())
+    }
+}
+
+fn unchanged(claim: Claim, state: FileState, in_table: bool) -> Tried {
+    Tried::Unchanged((!claim.is_set_to(&state, in_table)).then_some(HeadUpdate { claim, state, in_table }))
+}
+
+fn read_error(cause: io::Error) -> Error {
+    Error::io("read the file", cause)
+}
+
+fn changed_error() -> Error {
+    Error::new(
+        ErrorCode::BadFile,
+        "File was loaded before and has since changed other than by gaining records at its end. \
+         Load it with COPY INTO, or give it a new name.",
+    )
+}

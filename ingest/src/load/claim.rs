@@ -1,0 +1,147 @@
+//! What the ledger says about one file, and what follows from that for its load.
+
+use std::collections::BTreeSet;
+
+use moulin_storage::ledger::{Consumed, Content, FileKey, FileState, Head, Scope};
+use moulin_storage::{Reader, Transaction};
+use moulin_types::Result;
+
+/// The heads of one file as a load found them, before it read the file.
+#[derive(Debug)]
+pub(super) struct Claim {
+    heads: Vec<(Scope, FileKey, Option<Head>)>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    New,
+    /// Nothing is left to load. `in_table` says that the table's ledger knows it, and not only the pipe.
+    Unchanged {
+        state: FileState,
+        in_table: bool,
+    },
+    /// The file starts with what was loaded and has more.
+    Grown(Consumed),
+    /// Other content was loaded under this name.
+    Changed,
+}
+
+impl Claim {
+    /// Where they disagree, earlier scopes and keys win.
+    pub fn read(reader: &Reader, scopes: &[Scope], keys: &[FileKey]) -> Result<Self> {
+        let mut heads = Vec::with_capacity(scopes.len() * keys.len());
+        for &scope in scopes {
+            for key in keys {
+                heads.push((scope, key.clone(), reader.head(scope, key)?));
+            }
+        }
+        Ok(Self { heads })
+    }
+
+    /// Whether no head has moved since it was read, provided that the epoch is still the same.
+    pub fn holds(&self, reader: &Reader) -> Result<bool> {
+        for (scope, key, head) in &self.heads {
+            if reader.head(*scope, key)? != *head {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Sets the pipe's heads and, with `in_table`, the table's.
+    pub fn set(&self, tx: &Transaction, state: &FileState, in_table: bool) -> Result<()> {
+        self.differing(state, in_table).try_for_each(|(scope, key)| tx.set_head(scope, key, state))
+    }
+
+    pub fn is_set_to(&self, state: &FileState, in_table: bool) -> bool {
+        self.differing(state, in_table).next().is_none()
+    }
+
+    fn differing(&self, state: &FileState, in_table: bool) -> impl Iterator<Item = (Scope, &FileKey)> {
+        self.heads.iter().filter_map(move |(scope, key, head)| {
+            let differs = head.as_ref().is_none_or(|head| head.state != *state);
+            (differs && (in_table || !is_table(*scope))).then_some((*scope, key))
+        })
+    }
+
+    pub fn rests_on_table_ledger(&self) -> bool {
+        self.states().any(|(scope, ..)| is_table(scope))
+    }
+
+    /// What has been loaded under this name.
+    pub fn loaded_here(&self) -> Option<Consumed> {
+        self.states_here().find_map(|state| state.loaded)
+    }
+
+    fn states_here(&self) -> impl Iterator<Item = &FileState> {
+        self.states().filter_map(|(_, key, state)| matches!(key, FileKey::Url(_)).then_some(state))
+    }
+
+    fn states(&self) -> impl Iterator<Item = (Scope, &FileKey, &FileState)> {
+        self.heads.iter().filter_map(|(scope, key, head)| Some((*scope, key, &head.as_ref()?.state)))
+    }
+
+    /// The verdict that needs no read: the file has not been touched since a head was set.
+    pub fn by_stamp(&self, stamp: &str, recipe: u64) -> Option<Verdict> {
+        let (scope, _, state) = self.states().find(|(.., state)| {
+            state.stamp.as_deref() == Some(stamp) && state.failed.is_none_or(|failed| failed.recipe == recipe)
+        })?;
+        Some(Verdict::Unchanged { state: state.clone(), in_table: is_table(scope) })
+    }
+
+    /// `content_to` sums up the file's first bytes. It is asked for rising lengths, and only for those
+    /// that a head could match.
+    pub fn by_content(
+        &self,
+        size: u64,
+        recipe: u64,
+        content_to: impl FnMut(u64) -> Result<Content>,
+    ) -> Result<Verdict> {
+        let failed = |state: &FileState| {
+            state.failed.filter(|failed| failed.recipe == recipe).map(|failed| failed.content)
+        };
+        let lengths: BTreeSet<u64> = self
+            .states()
+            .flat_map(|(.., state)| {
+                let loaded = state.loaded.map(|loaded| loaded.content.bytes).filter(|&bytes| bytes <= size);
+                loaded
+                    .into_iter()
+                    .chain(failed(state).map(|failed| failed.bytes).filter(|&bytes| bytes == size))
+            })
+            .collect();
+        let prefixes = lengths.into_iter().map(content_to).collect::<Result<Vec<_>>>()?;
+
+        let whole = prefixes.last().filter(|prefix| prefix.bytes == size).copied();
+        let is_whole = |content: Option<Content>| content.is_some() && content == whole;
+        if let Some((scope, _, state)) =
+            self.states().find(|(.., state)| is_whole(state.loaded.map(|loaded| loaded.content)))
+        {
+            return Ok(Verdict::Unchanged {
+                state: FileState { failed: None, ..state.clone() },
+                in_table: is_table(scope),
+            });
+        }
+        // A failure belongs to the name, so a file that was refused as changed loads under a new one.
+        if let Some(state) = self.states_here().find(|state| is_whole(failed(state))) {
+            return Ok(Verdict::Unchanged { state: state.clone(), in_table: false });
+        }
+
+        // The table's heads move with every load, so a pipe's can only be older.
+        let trust_table = self.rests_on_table_ledger();
+        let grown = self
+            .states()
+            .filter(|(scope, ..)| is_table(*scope) == trust_table)
+            .filter_map(|(.., state)| state.loaded)
+            .filter(|loaded| loaded.records > 0 && prefixes.contains(&loaded.content))
+            .max_by_key(|loaded| loaded.content.bytes);
+        Ok(match grown {
+            Some(loaded) => Verdict::Grown(loaded),
+            None if self.loaded_here().is_some_and(|loaded| loaded.records > 0) => Verdict::Changed,
+            None => Verdict::New,
+        })
+    }
+}
+
+fn is_table(scope: Scope) -> bool {
+    matches!(scope, Scope::Table(_))
+}

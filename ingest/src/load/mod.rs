@@ -1,0 +1,122 @@
+//! The one load path, for COPY and pipes: ledger check, read, hash, split, decode, transform, encode.
+//!
+//! [`Loader::load`] writes partitions and commits nothing. [`PreparedLoad::apply`] then adds the rows, the
+//! ledger's heads and the history to the caller's transaction, or nothing at all if another load got there
+//! first. Offering a file twice is therefore always safe.
+
+mod attempt;
+mod claim;
+mod content;
+mod crew;
+mod options;
+mod plan;
+mod position;
+mod prepared;
+mod projection;
+mod run;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use moulin_config::Settings;
+use moulin_storage::Store;
+use moulin_storage::ledger::{LoadRecord, PipeRef};
+use moulin_types::{Error, ErrorCode, Result};
+use tokio_util::sync::CancellationToken;
+
+pub use options::CopyOptions;
+pub use plan::LoadPlan;
+pub use prepared::PreparedLoad;
+
+use crate::stage::FileVersion;
+use attempt::{Attempt, Examined, Tried};
+use crew::Crew;
+use run::Run;
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Copy,
+    Pipe(PipeRef),
+}
+
+/// A file offered for loading.
+#[derive(Clone, Debug)]
+pub struct LoadFile {
+    /// The file's key in its stage.
+    pub key: String,
+    /// From a listing just made, if there is one; it saves asking again.
+    pub version: Option<FileVersion>,
+    /// Someone asked for this file by name, so its absence is a failed load.
+    pub named: bool,
+    pub received_at: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub enum Applied {
+    /// One report for each file offered, in the same order.
+    Done(Vec<FileReport>),
+    /// A rival load or a TRUNCATE came first, and nothing was written. Load again.
+    Stale,
+}
+
+#[derive(Debug)]
+pub struct FileReport {
+    pub key: String,
+    /// The version that was looked at, unless the file could not be reached.
+    pub version: Option<FileVersion>,
+    pub outcome: FileOutcome,
+}
+
+#[derive(Debug)]
+pub enum FileOutcome {
+    /// Loaded, partly loaded or failed, as the history now says.
+    Recorded(Box<LoadRecord>),
+    /// This content has been loaded before, or this pipe has already failed on it.
+    Unchanged,
+    /// The file has gone, and nobody asked for it by name.
+    Missing,
+    /// A transient fault kept a pipe from reading it. Nothing is recorded; offer it again later.
+    Deferred(Error),
+}
+
+/// Runs every load of a server, and shares the cores among them.
+pub struct Loader {
+    store: Arc<Store>,
+    crew: Arc<Crew>,
+    record_bytes_max: usize,
+}
+
+impl Loader {
+    pub fn new(store: Arc<Store>, settings: &Settings) -> Self {
+        let record_bytes_max = usize::try_from(settings.record_size_max.as_u64()).unwrap_or(usize::MAX);
+        Self { store, crew: Arc::new(Crew::new(settings.threads)), record_bytes_max }
+    }
+
+    /// Reads what is new in the files and writes its partitions. Blocks.
+    pub fn load(
+        &self,
+        plan: &LoadPlan,
+        files: Vec<LoadFile>,
+        cancel: &CancellationToken,
+    ) -> Result<PreparedLoad> {
+        Run::new(self, plan, cancel).load(&files)
+    }
+
+    /// Whether loading this version of the file would find it [unchanged](FileOutcome::Unchanged). Blocks.
+    pub fn is_known(&self, plan: &LoadPlan, key: &str, version: &FileVersion) -> Result<bool> {
+        let cancel = CancellationToken::new();
+        let run = Run::new(self, plan, &cancel);
+        Ok(matches!(
+            Attempt::new(&run, 0, key, &mut version.clone()).examine()?,
+            Examined::Settled(Tried::Unchanged(_))
+        ))
+    }
+}
+
+/// Whether the same bytes would give the same error. Only such an error is recorded against a file.
+fn is_fault_of_file(error: &Error) -> bool {
+    !error.is_transient() && !matches!(error.code(), ErrorCode::Cancelled | ErrorCode::Internal)
+}

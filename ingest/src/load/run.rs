@@ -1,0 +1,319 @@
+//! One load of many files. Workers take the files in order, and each fills a partition that its small
+//! files share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use moulin_formats::{Decoder, Limits};
+use moulin_storage::Store;
+use moulin_storage::ledger::{FileKey, FirstError, LoadRecord, Scope};
+use moulin_storage::partition::PartitionWriter;
+use moulin_types::{Error, ErrorCode, Result};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::attempt::{Attempt, Counts, Tried};
+use super::claim::Claim;
+use super::crew::{BulkPermit, Crew, Recruit};
+use super::options::OnError;
+use super::prepared::{PreparedFile, PreparedLoad, Segment};
+use super::scan::{Flaw, HELD_BYTES_MAX, Output, keep_earliest};
+use super::{FileOutcome, FileReport, LoadFile, LoadPlan, Loader, Origin, is_fault_of_file};
+use crate::stage::FileVersion;
+
+/// Each such share of the files is worth a thread, and so a partition.
+const SHARE_BYTES: u64 = 1 << 20;
+/// What opening a file and finding its heads costs, as if it were that much longer.
+const FILE_OVERHEAD_BYTES: u64 = 4 << 10;
+/// How long COPY waits before each further try at a file that is being written.
+const MOVING_FILE_PAUSES: [Duration; 3] =
+    [Duration::ZERO, Duration::from_millis(50), Duration::from_millis(250)];
+
+pub(super) struct Run<'a> {
+    pub plan: &'a LoadPlan,
+    pub crew: &'a Arc<Crew>,
+    pub cancel: &'a CancellationToken,
+    pub limits: Limits,
+    store: &'a Store,
+    next_file: AtomicUsize,
+    /// The first file, in order, that fails the whole load.
+    failure: Mutex<Option<(usize, Error)>>,
+    /// The file that loads each key. Links can give one file several names.
+    takers: Mutex<HashMap<FileKey, usize>>,
+    rests_on_ledger: AtomicBool,
+    text_bytes: AtomicU64,
+    bulk_permit: Mutex<Option<BulkPermit>>,
+}
+
+/// What one worker has prepared.
+#[derive(Default)]
+struct Share {
+    files: Vec<(usize, PreparedFile)>,
+    segments: Vec<Segment>,
+    shared_writer: Option<PartitionWriter>,
+    shared_files: Vec<usize>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(loader: &'a Loader, plan: &'a LoadPlan, cancel: &'a CancellationToken) -> Self {
+        Self {
+            plan,
+            crew: &loader.crew,
+            cancel,
+            limits: Limits::new(&plan.format, &plan.shape, loader.record_bytes_max),
+            store: &loader.store,
+            next_file: AtomicUsize::new(0),
+            failure: Mutex::new(None),
+            takers: Mutex::default(),
+            rests_on_ledger: AtomicBool::new(false),
+            text_bytes: AtomicU64::new(0),
+            bulk_permit: Mutex::new(None),
+        }
+    }
+
+    pub fn load(self, files: &[LoadFile]) -> Result<PreparedLoad> {
+        let table = self.plan.table_id();
+        let epoch = self.store.read(|reader| reader.ledger_epoch(table))?;
+        let listed_bytes: u64 = files.iter().filter_map(|file| Some(file.version.as_ref()?.size)).sum();
+        let overhead = files.len() as u64 * FILE_OVERHEAD_BYTES;
+        let lead = |recruit: Recruit| {
+            let _seat = self.crew.seat();
+            self.work(files, &mut || {
+                let bytes = overhead + listed_bytes.max(self.text_bytes.load(Relaxed));
+                let files_left = files.len().saturating_sub(self.next_file.load(Relaxed)) as u64;
+                recruit(1 + files_left.min(bytes / SHARE_BYTES));
+            })
+        };
+        let shares = self.crew.team(lead, || self.work(files, &mut || {}));
+        if self.cancel.is_cancelled() {
+            return Err(Error::cancelled());
+        }
+        if let Some((_, error)) = self.failure.into_inner() {
+            return Err(error);
+        }
+
+        let (mut prepared, mut segments) = (Vec::with_capacity(files.len()), Vec::new());
+        for share in shares {
+            prepared.extend(share.files);
+            segments.extend(share.segments);
+        }
+        prepared.sort_unstable_by_key(|(index, _)| *index);
+        segments.sort_unstable_by_key(|segment| segment.files.first().copied());
+        Ok(PreparedLoad {
+            table,
+            epoch: self.rests_on_ledger.into_inner().then_some(epoch),
+            force: self.plan.options.force,
+            files: prepared.into_iter().map(|(_, file)| file).collect(),
+            segments,
+        })
+    }
+
+    fn work(&self, files: &[LoadFile], call_for_help: &mut dyn FnMut()) -> Share {
+        let (mut share, mut index) = (Share::default(), 0);
+        let worked = self.plan.decoder().and_then(|mut decoder| {
+            loop {
+                index = self.next_file.fetch_add(1, Relaxed);
+                self.check_wanted(index)?;
+                let Some(file) = files.get(index) else { break };
+                call_for_help();
+                let prepared = self.prepare(index, file, &mut decoder, &mut share)?;
+                share.files.push((index, prepared));
+            }
+            if let Some(writer) = share.shared_writer.take() {
+                share.segments.push(Segment {
+                    partitions: writer.finish()?,
+                    files: std::mem::take(&mut share.shared_files),
+                });
+            }
+            Ok(())
+        });
+        if let Err(error) = worked {
+            keep_earliest(&mut self.failure.lock(), index, error);
+        }
+        share
+    }
+
+    /// An error here fails the whole load.
+    fn prepare(
+        &self,
+        index: usize,
+        file: &LoadFile,
+        decoder: &mut Decoder,
+        share: &mut Share,
+    ) -> Result<PreparedFile> {
+        let is_pipe = matches!(self.plan.origin, Origin::Pipe(_));
+        let stage = &self.plan.location().stage;
+        let mut version = file.version.clone();
+        let tried = self.try_file(index, &file.key, &mut version, decoder);
+        let record = |counts| self.record(file, version.as_ref(), counts);
+        let (outcome, heads) = match tried {
+            Ok(Tried::Loaded(counts, output, heads)) => {
+                self.keep(index, output, share)?;
+                (record(counts)?, Some(heads))
+            }
+            Ok(Tried::Failed(counts, heads)) => (record(counts)?, heads),
+            Ok(Tried::Unchanged(heads)) => (FileOutcome::Unchanged, heads),
+            Ok(Tried::Twin) if !is_pipe => (FileOutcome::Unchanged, None),
+            Ok(Tried::Gone) if !file.named => (FileOutcome::Missing, None),
+            // Clients announce a file again when they missed the answer, and may have tidied it away by then.
+            Ok(Tried::Gone) if is_pipe && self.was_loaded(&file.key)? => (FileOutcome::Unchanged, None),
+            Ok(Tried::Gone) => {
+                let message = format!("Remote file '{}' was not found.", stage.display_name(&file.key));
+                (record(Counts::refusal(Error::new(ErrorCode::FileNotFound, message)))?, None)
+            }
+            // A pipe looks at a twin again, in case the other name is renamed away before it loads.
+            Ok(Tried::Moving | Tried::Twin) => {
+                let error = Error::io(
+                    format_args!("load '{}'", stage.display_name(&file.key)),
+                    "the file is still changing",
+                );
+                (if is_pipe { FileOutcome::Deferred(error) } else { return Err(error) }, None)
+            }
+            Err(error) if is_fault_of_file(&error) => (record(Counts::refusal(error))?, None),
+            Err(error) if error.is_transient() && is_pipe => (FileOutcome::Deferred(error), None),
+            Err(error) if error.is_transient() => {
+                return Err(Error::new(
+                    error.code(),
+                    format!("{error}\n  File '{}'", stage.full_path(&file.key)),
+                ));
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(PreparedFile {
+            report: FileReport { key: file.key.clone(), version, outcome },
+            heads: heads.map(Box::new),
+        })
+    }
+
+    /// Leaves in `version` the one that was tried last.
+    fn try_file(
+        &self,
+        index: usize,
+        key: &str,
+        version: &mut Option<FileVersion>,
+        decoder: &mut Decoder,
+    ) -> Result<Tried> {
+        // A pipe has its own way of waiting for a writer.
+        let mut pauses = MOVING_FILE_PAUSES.iter().filter(|_| matches!(self.plan.origin, Origin::Copy));
+        loop {
+            if version.is_none() {
+                *version = self.plan.location().stage.files().stat(key)?;
+            }
+            let Some(current) = version else { return Ok(Tried::Gone) };
+            match (Attempt::new(self, index, key, current).load(decoder)?, pauses.next()) {
+                (Tried::Moving, Some(pause)) => std::thread::sleep(*pause),
+                (tried, _) => return Ok(tried),
+            }
+            *version = None;
+        }
+    }
+
+    fn was_loaded(&self, key: &str) -> Result<bool> {
+        let Ok(url) = self.plan.location().stage.files().canonical_url(key) else { return Ok(false) };
+        Ok(self.read_claim(&[FileKey::Url(url)])?.loaded_here().is_some())
+    }
+
+    fn keep(&self, index: usize, output: Output, share: &mut Share) -> Result<()> {
+        match output {
+            Output::Written(partitions) => share.segments.push(Segment { partitions, files: vec![index] }),
+            Output::Held(batches) => {
+                for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
+                    share.shared_writer.get_or_insert_with(|| self.writer()).write(batch)?;
+                }
+                share.shared_files.push(index);
+            }
+        }
+        Ok(())
+    }
+
+    /// The file's history entry, or the error with which it aborts the statement.
+    fn record(&self, file: &LoadFile, version: Option<&FileVersion>, counts: Counts) -> Result<FileOutcome> {
+        let Counts { status, rows_parsed, rows_loaded, errors_seen, first_flaw } = counts;
+        if let Some(flaw) = &first_flaw
+            && self.plan.on_error == OnError::AbortStatement
+        {
+            return Err(self.abort_error(&file.key, flaw));
+        }
+        let first_error = first_flaw.map(|Flaw { error, place }| FirstError {
+            message: error.message().to_owned(),
+            line: place.map(|place| place.line),
+            character: place.map(|place| place.character),
+            column: place.and_then(|place| place.column).map(|column| self.plan.column_label(column)),
+        });
+        Ok(FileOutcome::Recorded(Box::new(LoadRecord {
+            mark: 0,
+            loaded_at: Timestamp::UNIX_EPOCH,
+            pipe: match &self.plan.origin {
+                Origin::Copy => None,
+                Origin::Pipe(pipe) => Some(pipe.clone()),
+            },
+            received_at: file.received_at,
+            stage_location: self.plan.location().url_of_folder(&file.key),
+            file_name: self.plan.location().path_of(&file.key).to_owned(),
+            file_bytes: version.map_or(0, |version| version.size),
+            status,
+            rows_parsed,
+            rows_loaded,
+            errors_seen,
+            error_limit: self.plan.on_error.error_limit(rows_parsed),
+            first_error,
+            row_ids: 0..0,
+        })))
+    }
+
+    fn abort_error(&self, key: &str, Flaw { error, place }: &Flaw) -> Error {
+        let mut message = format!("{error}\n  File '{}'", self.plan.location().stage.full_path(key));
+        if let Some(place) = place {
+            message += &format!(", line {}, character {}\n  Row {}", place.line, place.character, place.row);
+            if let Some(column) = place.column {
+                message += &format!(", column {}", self.plan.column_label(column));
+            }
+            message += "\n  To load the good rows or the other files, set ON_ERROR to CONTINUE or SKIP_FILE.";
+        }
+        Error::new(error.code(), message)
+    }
+
+    pub fn writer(&self) -> PartitionWriter {
+        PartitionWriter::new(self.store.files().clone(), &self.plan.schema)
+    }
+
+    /// Fails once the load is cancelled, or an earlier file has failed it.
+    pub fn check_wanted(&self, file: usize) -> Result<()> {
+        let overtaken = self.failure.lock().as_ref().is_some_and(|(failed, _)| *failed < file);
+        if overtaken || self.cancel.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
+    }
+
+    /// Counts decoded text, and waits for a permit once there has been much of it.
+    pub fn account_for(&self, text_bytes: u64) -> Result<()> {
+        if self.text_bytes.fetch_add(text_bytes, Relaxed) > HELD_BYTES_MAX {
+            let mut permit = self.bulk_permit.lock();
+            if permit.is_none() {
+                *permit = Some(self.crew.bulk_permit(self.cancel)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read_claim(&self, keys: &[FileKey]) -> Result<Claim> {
+        let table = Scope::Table(self.plan.table_id());
+        let claim = self.store.read(|reader| match &self.plan.origin {
+            Origin::Copy => Claim::read(reader, &[table], keys),
+            Origin::Pipe(pipe) => Claim::read(reader, &[table, Scope::Pipe(pipe.key)], keys),
+        })?;
+        self.rests_on_ledger.fetch_or(!self.plan.options.force && claim.rests_on_table_ledger(), Relaxed);
+        Ok(claim)
+    }
+
+    /// Reserves a file's keys, unless another file of this load has one of them.
+    pub fn take_keys(&self, file: usize, keys: Vec<FileKey>) -> bool {
+        let mut takers = self.takers.lock();
+        let free = keys.iter().all(|key| takers.get(key).is_none_or(|&taker| taker == file));
+        if free {
+            takers.extend(keys.into_iter().map(|key| (key, file)));
+        }
+        free
+    }
+}
