@@ -1,0 +1,203 @@
+//! The client's half of PUT and GET: finding, compressing and moving the files.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde::Deserialize;
+use ureq::Agent;
+use ureq::http::StatusCode;
+
+use super::client::{Answer, Column, Row, expect_success};
+use crate::http::{ONLY_IF_ABSENT_HEADER, encode_path};
+
+/// How compressed files are recognised: by how they start or, lacking a signature, by their name.
+const SIGNATURES: [(&[u8], &str); 5] = [
+    (b"\x1f\x8b", "GZIP"),
+    (b"BZh91AY", "BZIP2"),
+    (b"\x28\xb5\x2f\xfd", "ZSTD"),
+    (b"PAR1", "PARQUET"),
+    (b"ORC\x0a", "ORC"),
+];
+const EXTENSIONS: [(&str, &str); 5] = [
+    (".bz2", "BZIP2"),
+    (".br", "BROTLI"),
+    (".deflate", "DEFLATE"),
+    (".raw_deflate", "RAW_DEFLATE"),
+    (".orc", "ORC"),
+];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Transfer {
+    #[serde(rename = "src_locations")]
+    sources: Vec<String>,
+    stage_info: StageInfo,
+    #[serde(flatten)]
+    direction: Direction,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "command", rename_all = "UPPERCASE", rename_all_fields = "camelCase")]
+enum Direction {
+    Upload { auto_compress: bool, overwrite: bool, source_compression: String },
+    Download { local_location: String },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StageInfo {
+    end_point: String,
+    location: String,
+    creds: StageCredentials,
+}
+
+#[derive(Deserialize)]
+struct StageCredentials {
+    #[serde(rename = "GCS_ACCESS_TOKEN")]
+    token: String,
+}
+
+struct Stage<'a> {
+    agent: &'a Agent,
+    info: StageInfo,
+}
+
+pub fn run(agent: &Agent, transfer: Transfer) -> Result<Answer<'static>> {
+    let stage = Stage { agent, info: transfer.stage_info };
+    let mut rows = Vec::new();
+    let names: &[&str] = match transfer.direction {
+        Direction::Upload { auto_compress, overwrite, source_compression } => {
+            for source in &transfer.sources {
+                for path in matching_files(source)? {
+                    let row = stage.upload(&path, &source_compression, auto_compress, overwrite);
+                    rows.push(row.with_context(|| format!("cannot upload {}", path.display()))?);
+                }
+            }
+            &[
+                "source",
+                "target",
+                "source_size",
+                "target_size",
+                "source_compression",
+                "target_compression",
+                "status",
+            ]
+        }
+        Direction::Download { local_location } => {
+            ensure!(!transfer.sources.is_empty(), "no file in the stage matches");
+            refuse_twins(transfer.sources.iter().map(Path::new))?;
+            let folder = expand_home(&local_location);
+            fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+            for name in &transfer.sources {
+                rows.push(stage.download(name, &folder).with_context(|| format!("cannot download {name}"))?);
+            }
+            &["file", "size", "status"]
+        }
+    };
+    let column = |name: &&str| Column {
+        name: (*name).to_owned(),
+        type_name: if name.ends_with("size") { "fixed" } else { "text" }.to_owned(),
+    };
+    Ok(Answer { columns: names.iter().map(column).collect(), chunks: Box::new(std::iter::once(Ok(rows))) })
+}
+
+fn expand_home(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}
+
+fn matching_files(source: &str) -> Result<Vec<PathBuf>> {
+    let pattern = expand_home(source);
+    if pattern.is_file() {
+        return Ok(vec![pattern]);
+    }
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let mut files: Vec<_> =
+        glob::glob_with(&pattern.to_string_lossy(), options)?.collect::<Result<_, _>>()?;
+    files.retain(|path| path.is_file());
+    ensure!(!files.is_empty(), "no file matches {source}");
+    refuse_twins(files.iter().map(PathBuf::as_path))?;
+    Ok(files)
+}
+
+/// Files travel without their folders, so one of two with the same name would be lost.
+fn refuse_twins<'a>(mut paths: impl Iterator<Item = &'a Path>) -> Result<()> {
+    let mut names = HashSet::new();
+    match paths.find(|path| !names.insert(path.file_name())) {
+        Some(twin) => bail!("{} has the same name as another of the files", twin.display()),
+        None => Ok(()),
+    }
+}
+
+fn detect_compression(file: &mut File, name: &str) -> io::Result<&'static str> {
+    let mut start = Vec::new();
+    file.take(8).read_to_end(&mut start)?;
+    file.rewind()?;
+    let by_signature =
+        SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)).map(|(_, kind)| *kind);
+    let by_name = EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension)).map(|(_, kind)| *kind);
+    Ok(by_signature.or(by_name).unwrap_or("NONE"))
+}
+
+impl Stage<'_> {
+    fn url(&self, name: &str) -> String {
+        format!("{}/{}{}", self.info.end_point, self.info.location, encode_path(name))
+    }
+
+    fn authorization(&self) -> String {
+        format!("Bearer {}", self.info.creds.token)
+    }
+
+    fn upload(
+        &self,
+        path: &Path,
+        declared_compression: &str,
+        auto_compress: bool,
+        overwrite: bool,
+    ) -> Result<Row> {
+        let source = path.file_name().and_then(|name| name.to_str()).context("its name is not UTF-8")?;
+        let mut file = File::open(path)?;
+        let source_size = file.metadata()?.len();
+        let source_compression = match declared_compression.to_ascii_uppercase() {
+            declared if declared == "AUTO_DETECT" => detect_compression(&mut file, source)?.to_owned(),
+            declared => declared,
+        };
+        let (mut target, mut target_compression) = (source.to_owned(), source_compression.clone());
+        if auto_compress && source_compression == "NONE" {
+            let mut encoder = GzEncoder::new(tempfile::tempfile()?, Compression::fast());
+            io::copy(&mut file, &mut encoder)?;
+            file = encoder.finish()?;
+            file.rewind()?;
+            (target, target_compression) = (format!("{source}.gz"), "GZIP".to_owned());
+        }
+        let mut request = self.agent.put(self.url(&target)).header("Authorization", self.authorization());
+        if !overwrite {
+            request = request.header(ONLY_IF_ABSENT_HEADER, "0");
+        }
+        let reply = request.send(&file)?;
+        let (target_size, status) = match reply.status() {
+            StatusCode::PRECONDITION_FAILED => (0, "SKIPPED"),
+            _ => (expect_success(reply).and_then(|_| Ok(file.metadata()?.len()))?, "UPLOADED"),
+        };
+        let sizes = [source_size, target_size].map(|size| size.to_string());
+        let cells = [source, &target, &sizes[0], &sizes[1], &source_compression, &target_compression, status];
+        Ok(cells.map(|cell| Some(cell.to_owned())).into())
+    }
+
+    /// The file appears whole or not at all.
+    fn download(&self, name: &str, folder: &Path) -> Result<Row> {
+        let path = folder.join(Path::new(name).file_name().context("it has no file name")?);
+        let reply = self.agent.get(self.url(name)).header("Authorization", self.authorization()).call()?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let size = io::copy(&mut expect_success(reply)?.into_reader(), &mut file)?;
+        file.persist(&path)?;
+        Ok([name, &size.to_string(), "DOWNLOADED"].map(|cell| Some(cell.to_owned())).into())
+    }
+}

@@ -1,0 +1,129 @@
+//! What every request and reply of the protocols has in common.
+
+use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, header, request::Parts};
+use axum::response::{IntoResponse, Response};
+use moulin_types::{Error, ErrorCode, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use subtle::ConstantTimeEq;
+use uuid::Uuid;
+
+#[derive(Serialize)]
+pub struct Envelope<T> {
+    pub success: bool,
+    pub code: Option<String>,
+    pub message: Option<String>,
+    pub data: T,
+}
+
+pub fn success(data: impl Serialize) -> Response {
+    Json(Envelope { success: true, code: None, message: None, data }).into_response()
+}
+
+/// An error as clients expect it. The session protocol sends even these with status 200.
+pub struct Failure {
+    status: StatusCode,
+    error: Error,
+    query_id: Option<Uuid>,
+}
+
+impl Failure {
+    pub fn with_status(status: StatusCode, error: Error) -> Self {
+        Self { status, error, query_id: None }
+    }
+
+    /// For the protocols that tell errors apart by status.
+    pub fn by_kind(error: Error) -> Self {
+        let status = match error.code() {
+            ErrorCode::BadJwt => StatusCode::UNAUTHORIZED,
+            ErrorCode::AccessDenied => StatusCode::FORBIDDEN,
+            ErrorCode::NotFound => StatusCode::NOT_FOUND,
+            ErrorCode::LimitExceeded => StatusCode::TOO_MANY_REQUESTS,
+            ErrorCode::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            _ if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        if status.is_server_error() {
+            tracing::error!(%error, "request failed");
+        }
+        Self::with_status(status, error)
+    }
+
+    pub fn of_query(query_id: Uuid, error: Error) -> Self {
+        Self { status: StatusCode::OK, error, query_id: Some(query_id) }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::with_status(StatusCode::OK, error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let code = error_number(&self.error);
+        let mut data = json!({ "errorCode": code, "sqlState": self.error.code().sql_state() });
+        if let Some(query_id) = self.query_id {
+            data["queryId"] = json!(query_id);
+        }
+        let message = Some(self.error.message().to_owned());
+        (self.status, Json(Envelope { success: false, code: Some(code), message, data })).into_response()
+    }
+}
+
+pub type Reply = Result<Response, Failure>;
+
+pub fn error_number(error: &Error) -> String {
+    format!("{:06}", error.code().number())
+}
+
+/// Clients send no reliable content type. The error leaves out serde's words, which may quote a password.
+pub fn read_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).map_err(|error| {
+        let message = format!(
+            "The request's body is not the JSON expected, at line {} column {}.",
+            error.line(),
+            error.column()
+        );
+        Error::new(ErrorCode::Invalid, message)
+    })
+}
+
+/// Runs work that blocks, or takes long, away from the threads that serve connections.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}
+
+/// What follows `scheme` in the Authorization header.
+pub fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, rest) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| rest.trim())
+}
+
+/// 192 random bits, as text that is safe in a URL or a header.
+pub fn new_secret() -> String {
+    hex::encode(rand::random::<[u8; 24]>())
+}
+
+pub fn same_secret(given: &str, kept: &str) -> bool {
+    given.as_bytes().ct_eq(kept.as_bytes()).into()
+}
+
+/// Where the client reaches this server, such as `http://127.0.0.1:8642`, for the URLs in a reply.
+pub struct Origin(pub String);
+
+impl<S: Sync> FromRequestParts<S> for Origin {
+    type Rejection = (StatusCode, &'static str);
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        let host = parts.headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let host = host.ok_or((StatusCode::BAD_REQUEST, "The request needs a valid Host header."))?;
+        let behind_tls = parts.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+        Ok(Self(format!("{}://{host}", if behind_tls { "https" } else { "http" })))
+    }
+}

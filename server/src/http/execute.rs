@@ -1,0 +1,190 @@
+//! Takes a request's text to its stored result. It all runs on one blocking thread.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use moulin_engine::{Body, Outcome, Request, SessionState, StatementKind};
+use moulin_sql::{ParsedStatement, Statement};
+use moulin_types::{Error, ErrorCode, Result, Rows, SqlType};
+use serde::Deserialize;
+use serde_json::{Map, Value as Json};
+use tokio::runtime::Handle;
+
+use super::App;
+use super::answer::{Answer, Content};
+use super::binds::{self, Binding};
+use super::login::parameters_as_text;
+use super::queries::Query;
+use super::sessions::{ClientKind, ClientSession};
+use crate::results::{Encoding, ResultWriter};
+
+/// The results of a script are all held until it ends.
+const SCRIPT_STATEMENTS_MAX: usize = 10_000;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Submission {
+    sql_text: String,
+    async_exec: Option<bool>,
+    describe_only: Option<bool>,
+    parameters: Option<Map<String, Json>>,
+    bindings: Option<HashMap<String, Binding>>,
+    bind_stage: Option<String>,
+}
+
+impl Submission {
+    pub fn is_async(&self) -> bool {
+        self.async_exec == Some(true)
+    }
+}
+
+pub fn execute(app: &App, session: &ClientSession, query: &Query, submission: Submission) -> Result<Answer> {
+    if submission.bind_stage.is_some() {
+        return Err(Error::unsupported("binding values through a stage"));
+    }
+    if let Some(earlier) = replayed_query(&submission.sql_text) {
+        return replay(app, session, query, earlier);
+    }
+    if app.spool.is_half_full() {
+        app.queries.drop_spent();
+    }
+    let is_async = submission.is_async();
+    let statements = moulin_sql::parse(&submission.sql_text)?;
+    let request = Request {
+        query_id: query.id,
+        binds: binds::read(submission.bindings.unwrap_or_default())?,
+        parameters: parameters_as_text(submission.parameters),
+        describe_only: submission.describe_only == Some(true),
+        cancel: query.cancel.clone(),
+    };
+    let execution = Execution { app, session, request };
+    execution.check_count(statements.len())?;
+    let moves_files =
+        statements.iter().any(|parsed| matches!(parsed.statement, Statement::Put(_) | Statement::Get(_)));
+    if moves_files && (is_async || statements.len() > 1) {
+        return Err(Error::unsupported("PUT or GET in an asynchronous or multi-statement request"));
+    }
+    match statements.as_slice() {
+        [only] => execution.statement(only, query),
+        several => execution.script(several),
+    }
+}
+
+/// Connector 4.x fetches an asynchronous query's rows with exactly this text.
+fn replayed_query(sql: &str) -> Option<&str> {
+    sql.strip_prefix("select * from table(result_scan('")?.strip_suffix("'))")
+}
+
+fn replay(app: &App, session: &ClientSession, query: &Query, earlier: &str) -> Result<Answer> {
+    let earlier = app.queries.of_user(session, earlier)?;
+    let outcome = Handle::current().block_on(query.cancel.run_until_cancelled(earlier.outcome.wait()));
+    let answer = outcome.ok_or_else(Error::cancelled)?.clone()?;
+    let rows = answer.rows().ok_or_else(|| Error::unsupported("RESULT_SCAN of PUT or GET"))?;
+    Ok(Answer {
+        kind: StatementKind::Select,
+        state: session.engine.state(),
+        content: Content::Rows(Arc::clone(rows)),
+    })
+}
+
+struct Execution<'a> {
+    app: &'a App,
+    session: &'a ClientSession,
+    request: Request,
+}
+
+impl Execution<'_> {
+    /// The request's own value of a parameter, or else the session's.
+    fn parameter(&self, state: &SessionState, name: &str) -> String {
+        match self.request.parameters.iter().find(|(given, _)| given.eq_ignore_ascii_case(name)) {
+            Some((_, value)) => value.clone(),
+            None => state.parameters.get(name).map(|value| value.to_string()).unwrap_or_default(),
+        }
+    }
+
+    /// A client must ask for several statements, so that injected text cannot add one.
+    fn check_count(&self, count: usize) -> Result<()> {
+        let wanted = self.parameter(&self.session.engine.state(), "MULTI_STATEMENT_COUNT");
+        if count == 0 {
+            Err(Error::invalid("Empty SQL statement."))
+        } else if count > SCRIPT_STATEMENTS_MAX {
+            Err(Error::new(
+                ErrorCode::LimitExceeded,
+                format!("A request has more than {SCRIPT_STATEMENTS_MAX} statements."),
+            ))
+        } else if wanted != "0" && wanted != count.to_string() {
+            let message =
+                format!("Actual statement count {count} did not match the desired statement count {wanted}.");
+            Err(Error::new(ErrorCode::StatementCount, message))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn statement(&self, parsed: &ParsedStatement, query: &Query) -> Result<Answer> {
+        if self.request.cancel.is_cancelled() {
+            return Err(Error::cancelled());
+        }
+        let request =
+            Request { query_id: query.id, cancel: self.request.cancel.child_token(), ..self.request.clone() };
+        self.store(Handle::current().block_on(self.session.engine.execute(parsed, request))?)
+    }
+
+    /// Each statement commits by itself, and the first that fails ends the script.
+    fn script(&self, statements: &[ParsedStatement]) -> Result<Answer> {
+        let mut children = Vec::new();
+        for (index, parsed) in statements.iter().enumerate() {
+            let child = self.app.queries.register(self.session);
+            child.finish(Ok(self.statement(parsed, &child).map_err(|error| {
+                Error::new(
+                    error.code(),
+                    format!("Statement {} of {} failed: {error}", index + 1, statements.len()),
+                )
+            })?));
+            children.push(child);
+        }
+        let done = vec!["Multiple statements executed successfully.".into()];
+        let summary = Rows::new(&[("multiple statement execution", SqlType::TEXT)], [done])?;
+        let mut answer = self.store(Outcome::rows(StatementKind::Ddl, summary))?;
+        if let Content::Rows(summary) = answer.content {
+            answer.content = Content::Script { summary, children };
+        }
+        Ok(answer)
+    }
+
+    fn store(&self, Outcome { kind, body }: Outcome) -> Result<Answer> {
+        let state = self.session.engine.state();
+        let content = match body {
+            Body::Upload(upload) => Content::Upload(upload),
+            Body::Download(mut download) => {
+                download.keys.sort_unstable();
+                Content::Download(download)
+            }
+            Body::Rows { columns, mut stream } => {
+                let formats = Arc::clone(state.parameters.formats());
+                let mut writer =
+                    ResultWriter::new(columns, self.encoding(&state, kind), formats, &self.app.spool);
+                // The engine ends a query's stream with an error when it is cancelled.
+                while let Some(batch) = Handle::current().block_on(stream.next()) {
+                    writer.write(&batch?)?;
+                }
+                Content::Rows(Arc::new(writer.finish()?))
+            }
+        };
+        Ok(Answer { kind, state, content })
+    }
+
+    /// As in Snowflake, only queries come as Arrow: clients read the counts of other statements from JSON.
+    fn encoding(&self, state: &SessionState, kind: StatementKind) -> Encoding {
+        let wants_json =
+            self.parameter(state, "PYTHON_CONNECTOR_QUERY_RESULT_FORMAT").eq_ignore_ascii_case("JSON");
+        match self.session.kind {
+            ClientKind::Cli => Encoding::Display,
+            ClientKind::Classic | ClientKind::Universal if kind == StatementKind::Select && !wants_json => {
+                Encoding::Arrow
+            }
+            _ => Encoding::Json,
+        }
+    }
+}

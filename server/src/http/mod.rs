@@ -1,0 +1,133 @@
+//! The HTTP protocols: sessions and queries, file transfers, and Snowpipe's REST calls.
+//!
+//! Only `/healthz` answers without credentials. Every body that is held in memory has a limit,
+//! which applies after decompression.
+
+mod answer;
+mod binds;
+mod envelope;
+mod execute;
+mod jwt;
+mod login;
+mod queries;
+mod query_routes;
+mod sessions;
+mod snowpipe;
+mod transfer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::middleware::from_fn_with_state;
+use axum::routing::{get, post};
+use moulin_engine::Engine;
+use moulin_ingest::Ingest;
+use moulin_types::Result;
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::decompression::RequestDecompressionLayer;
+
+use crate::results::SpoolFolder;
+pub use answer::RUNNING_CODE;
+pub use login::{CLI_APP_ID, OWNER_AUTHENTICATOR};
+use queries::Queries;
+use sessions::Sessions;
+pub use transfer::{ONLY_IF_ABSENT_HEADER, encode_path};
+
+const LOGIN_BYTES_MAX: usize = 64 << 10;
+const QUERY_BYTES_MAX: usize = 32 << 20;
+/// Room for 5,000 paths of 1,024 bytes, with their JSON.
+const SNOWPIPE_BYTES_MAX: usize = 8 << 20;
+const SWEEP_INTERVAL_MAX: Duration = Duration::from_secs(10);
+
+/// What the handlers share.
+pub struct App {
+    engine: Arc<Engine>,
+    ingest: Arc<Ingest>,
+    sessions: Sessions,
+    queries: Queries,
+    spool: Arc<SpoolFolder>,
+    owner_token: String,
+}
+
+impl App {
+    /// Blocks.
+    pub fn new(engine: Arc<Engine>, ingest: Arc<Ingest>) -> Result<Arc<Self>> {
+        let spool =
+            SpoolFolder::open(engine.store().dir().join("results"), engine.settings().result_disk_max)?;
+        let sessions = Sessions::new(engine.settings());
+        Ok(Arc::new(Self {
+            engine,
+            ingest,
+            sessions,
+            queries: Queries::new(),
+            spool,
+            owner_token: envelope::new_secret(),
+        }))
+    }
+
+    /// Logs in as ADMIN for as long as this server runs.
+    pub fn owner_token(&self) -> &str {
+        &self.owner_token
+    }
+
+    /// Drops idle sessions and old results, for as long as it is awaited.
+    pub async fn sweep(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(self.sessions.idle_max.min(SWEEP_INTERVAL_MAX)).await;
+            let app = Arc::clone(&self);
+            // Dropping a result deletes its file.
+            let swept = tokio::task::spawn_blocking(move || {
+                app.sessions.close_idle();
+                app.queries.drop_unused(app.sessions.idle_max);
+            });
+            if let Err(error) = swept.await {
+                tracing::error!(%error, "clearing idle sessions failed");
+            }
+        }
+    }
+
+    /// Gives running statements `grace` to finish, cancels the rest, and waits for all of them.
+    pub async fn end_statements(&self, grace: Duration) {
+        if tokio::time::timeout(grace, self.queries.all_ended()).await.is_err() {
+            self.sessions.cancel_everything();
+            self.queries.all_ended().await;
+        }
+    }
+
+    pub fn router(self: &Arc<Self>) -> Router {
+        let before_login = Router::new()
+            .route("/session/v1/login-request", post(login::log_in))
+            .route("/session/token-request", post(login::renew))
+            .route("/session", post(login::log_out))
+            .layer(DefaultBodyLimit::max(LOGIN_BYTES_MAX));
+        let in_session = Router::new()
+            .route("/session/heartbeat", post(login::acknowledge))
+            .route("/telemetry/send", post(login::acknowledge))
+            .route("/queries/v1/query-request", post(query_routes::submit))
+            .route("/queries/v1/abort-request", post(query_routes::abort_request))
+            .route("/queries/{id}/abort-request", post(query_routes::abort))
+            .route("/queries/{id}/result", get(query_routes::result))
+            // Connector 5.x doubles the slash before the id.
+            .route("/monitoring/queries/{*id}", get(query_routes::status))
+            .route_layer(from_fn_with_state(Arc::clone(self), login::require_session))
+            .layer(DefaultBodyLimit::max(QUERY_BYTES_MAX));
+        let snowpipe = Router::new()
+            .route("/v1/data/pipes/{pipe}/insertFiles", post(snowpipe::insert_files))
+            .route("/v1/data/pipes/{pipe}/insertReport", get(snowpipe::insert_report))
+            .route("/v1/data/pipes/{pipe}/loadHistoryScan", get(snowpipe::load_history_scan))
+            .route_layer(from_fn_with_state(Arc::clone(self), snowpipe::require_jwt))
+            .layer(DefaultBodyLimit::max(SNOWPIPE_BYTES_MAX));
+        (before_login.merge(in_session).merge(snowpipe).layer(RequestDecompressionLayer::new()))
+            // An upload's Content-Encoding describes the file, which is stored as it comes.
+            .route(
+                "/stage/files/{*name}",
+                get(transfer::download).head(transfer::probe).put(transfer::upload),
+            )
+            .route("/results/{id}/{chunk}", get(query_routes::chunk))
+            .route("/healthz", get(|| async { "ok\n" }))
+            .layer(CatchPanicLayer::new())
+            .with_state(Arc::clone(self))
+    }
+}

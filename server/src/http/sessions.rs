@@ -1,0 +1,189 @@
+//! The sessions that are logged in, and their tokens.
+//!
+//! A token is `key:secret`. The key finds the session; the secret is either the session's, which
+//! expires and is replaced, or the master's, which lasts as long as the session is in use.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use moulin_config::Settings;
+use moulin_engine::Session;
+use moulin_types::{Error, ErrorCode, Result};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::envelope::{new_secret, same_secret};
+use super::queries::RequestLog;
+
+const SESSIONS_MAX: usize = 10_000;
+
+/// The clients that need different replies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ClientKind {
+    /// Connector 4.x, and any client that is not recognised.
+    Classic,
+    /// Connector 5.x, which can be given an http endpoint for files.
+    Universal,
+    Node,
+    Cli,
+}
+
+pub struct ClientSession {
+    pub id: u64,
+    pub user: String,
+    pub kind: ClientKind,
+    pub engine: Arc<Session>,
+    pub requests: Mutex<RequestLog>,
+    /// The parent of every statement's cancellation token.
+    pub closed: CancellationToken,
+    /// Counts the statements that are running, which keep the session alive.
+    pub running: TaskTracker,
+    key: String,
+    master_secret: String,
+    access: Mutex<Access>,
+}
+
+struct Access {
+    secret: String,
+    renewed: Instant,
+    used: Instant,
+}
+
+impl ClientSession {
+    pub fn token(&self) -> String {
+        format!("{}:{}", self.key, self.access.lock().secret)
+    }
+
+    pub fn master_token(&self) -> String {
+        format!("{}:{}", self.key, self.master_secret)
+    }
+
+    pub fn touch(&self) {
+        self.access.lock().used = Instant::now();
+    }
+}
+
+pub struct Sessions {
+    pub token_life: Duration,
+    pub idle_max: Duration,
+    by_key: Mutex<HashMap<String, Arc<ClientSession>>>,
+    next_id: AtomicU64,
+    stopping: CancellationToken,
+}
+
+fn gone() -> Error {
+    Error::new(ErrorCode::SessionGone, "Session no longer exists. New login required to access the service.")
+}
+
+fn expired() -> Error {
+    Error::new(ErrorCode::SessionExpired, "Your session has expired. Please login again.")
+}
+
+impl Sessions {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            token_life: Duration::from_millis(settings.session_token_ms),
+            idle_max: Duration::from_millis(settings.session_idle_ms),
+            by_key: Mutex::default(),
+            // So that ids do not repeat after a restart.
+            next_id: AtomicU64::new(jiff::Timestamp::now().as_millisecond().unsigned_abs() * 1000),
+            stopping: CancellationToken::new(),
+        }
+    }
+
+    pub fn open(&self, engine: Arc<Session>, kind: ClientKind) -> Result<Arc<ClientSession>> {
+        let session = Arc::new(ClientSession {
+            id: self.next_id.fetch_add(1, Ordering::Relaxed),
+            user: engine.state().user,
+            kind,
+            engine,
+            requests: Mutex::default(),
+            closed: self.stopping.child_token(),
+            running: TaskTracker::new(),
+            key: new_secret(),
+            master_secret: new_secret(),
+            access: Mutex::new(Access {
+                secret: new_secret(),
+                renewed: Instant::now(),
+                used: Instant::now(),
+            }),
+        });
+        let mut by_key = self.by_key.lock();
+        if by_key.len() >= SESSIONS_MAX {
+            return Err(Error::new(
+                ErrorCode::LimitExceeded,
+                format!("The server already has {SESSIONS_MAX} sessions."),
+            ));
+        }
+        by_key.insert(session.key.clone(), Arc::clone(&session));
+        Ok(session)
+    }
+
+    fn find<'a>(&self, token: &'a str) -> Result<(Arc<ClientSession>, &'a str)> {
+        let (key, secret) = token.split_once(':').ok_or_else(gone)?;
+        let session = self.by_key.lock().get(key).cloned().filter(|session| !self.is_idle(session));
+        Ok((session.ok_or_else(gone)?, secret))
+    }
+
+    /// A secret that has been replaced counts as expired, so that its client renews it.
+    pub fn authenticate(&self, token: &str) -> Result<Arc<ClientSession>> {
+        let (session, secret) = self.find(token)?;
+        let mut access = session.access.lock();
+        if !same_secret(secret, &access.secret) || access.renewed.elapsed() >= self.token_life {
+            return Err(expired());
+        }
+        access.used = Instant::now();
+        drop(access);
+        Ok(session)
+    }
+
+    /// Threads that share a session may all renew at once, so a secret that is still good is kept.
+    pub fn renew(&self, master_token: &str) -> Result<Arc<ClientSession>> {
+        let found = self
+            .find(master_token)
+            .ok()
+            .filter(|(session, secret)| same_secret(secret, &session.master_secret));
+        let (session, _) = found.ok_or_else(|| {
+            Error::new(
+                ErrorCode::MasterTokenExpired,
+                "Authentication token has expired. The user must authenticate again.",
+            )
+        })?;
+        let mut access = session.access.lock();
+        if access.renewed.elapsed() >= self.token_life {
+            access.secret = new_secret();
+        }
+        (access.renewed, access.used) = (Instant::now(), Instant::now());
+        drop(access);
+        Ok(session)
+    }
+
+    /// Ends a session and cancels its statements. The latest token will do, even after it expires. Blocks.
+    pub fn close(&self, token: &str) -> Result<()> {
+        let (session, secret) = self.find(token)?;
+        if !same_secret(secret, &session.access.lock().secret) {
+            return Err(expired());
+        }
+        self.by_key.lock().remove(&session.key);
+        session.closed.cancel();
+        Ok(())
+    }
+
+    fn is_idle(&self, session: &ClientSession) -> bool {
+        session.running.is_empty() && session.access.lock().used.elapsed() >= self.idle_max
+    }
+
+    /// Blocks.
+    pub fn close_idle(&self) {
+        let idle: Vec<_> = self.by_key.lock().extract_if(|_, session| self.is_idle(session)).collect();
+        idle.iter().for_each(|(_, session)| session.closed.cancel());
+    }
+
+    /// Cancels every statement, those yet to come included.
+    pub fn cancel_everything(&self) {
+        self.stopping.cancel();
+    }
+}

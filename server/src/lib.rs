@@ -1,0 +1,9 @@
+//! The `moulin` program: wiring, the HTTP protocols and the command line.
+
+mod cli;
+mod http;
+mod owner_file;
+mod results;
+mod server;
+
+pub use cli::main;

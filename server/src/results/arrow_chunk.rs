@@ -1,0 +1,175 @@
+//! Rows as one Arrow IPC stream, in the layouts that Snowflake's clients decode.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, StringArray, StringBuilder, StructArray,
+    new_null_array,
+};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Decimal128Type, Field, Int32Type, Int64Type, Schema, Time64NanosecondType};
+use arrow::ipc::writer::StreamWriter;
+use moulin_types::variant::{JsonStyle, VariantColumn, write_json};
+use moulin_types::{Form, Result, ResultColumn, SqlType, TextFormats, Timestamp, TimestampKind, form};
+
+use super::{OFFSET_BIAS_MINUTES, OpenChunk, RowType, ticks};
+
+const NANOS_PER_SECOND: i128 = moulin_types::calendar::NANOS_PER_SECOND as i128;
+
+pub(super) struct ArrowChunk {
+    columns: Vec<ResultColumn>,
+    formats: Arc<TextFormats>,
+    /// The NUMBER columns that have met a value past 64 bits. Until then they travel as integers,
+    /// which pandas can use directly.
+    widened: Vec<bool>,
+    stream: Option<(Arc<Schema>, StreamWriter<Vec<u8>>)>,
+}
+
+impl ArrowChunk {
+    pub(super) fn new(columns: &[ResultColumn], formats: Arc<TextFormats>) -> Self {
+        Self { columns: columns.to_vec(), formats, widened: vec![false; columns.len()], stream: None }
+    }
+}
+
+impl OpenChunk for ArrowChunk {
+    fn append(&mut self, rows: &RecordBatch) -> Result<bool> {
+        let columns = self.columns.iter().zip(rows.columns()).zip(&mut self.widened);
+        let arrays: Vec<_> = columns
+            .map(|((column, array), widened)| convert(column.sql_type, array, widened, &self.formats))
+            .collect::<Result<_>>()?;
+        let (schema, writer) = match &mut self.stream {
+            Some(stream) => stream,
+            unopened => {
+                let fields =
+                    self.columns.iter().zip(&arrays).map(|(column, array)| field(column, array.data_type()));
+                let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+                let writer = StreamWriter::try_new(Vec::new(), &schema)?;
+                unopened.insert((schema, writer))
+            }
+        };
+        if schema.fields().iter().zip(&arrays).any(|(field, array)| field.data_type() != array.data_type()) {
+            return Ok(false);
+        }
+        writer.write(&RecordBatch::try_new(Arc::clone(schema), arrays)?)?;
+        Ok(true)
+    }
+
+    fn byte_count(&self) -> usize {
+        self.stream.as_ref().map_or(0, |(_, writer)| writer.get_ref().len())
+    }
+
+    fn take(&mut self) -> Result<Vec<u8>> {
+        Ok(self.stream.take().map(|(_, writer)| writer.into_inner()).transpose()?.unwrap_or_default())
+    }
+}
+
+fn field(column: &ResultColumn, data_type: &DataType) -> Field {
+    let described = RowType::from(column);
+    // Clients tell the layouts of a timestamp apart by this.
+    let byte_length = match data_type {
+        DataType::Struct(parts) if parts.find("fraction").is_some() => 16,
+        DataType::Decimal128(..) => 16,
+        _ => described.byte_length.unwrap_or(8),
+    };
+    let metadata = [
+        ("logicalType", column.sql_type.logical_name().to_owned()),
+        ("precision", described.precision.unwrap_or(0).to_string()),
+        ("scale", described.scale.unwrap_or(0).to_string()),
+        ("charLength", described.length.unwrap_or(0).to_string()),
+        ("byteLength", byte_length.to_string()),
+    ];
+    let metadata = HashMap::from(metadata.map(|(key, value)| (key.to_owned(), value)));
+    Field::new(&column.name, data_type.clone(), true).with_metadata(metadata)
+}
+
+fn convert(
+    sql_type: SqlType,
+    array: &ArrayRef,
+    widened: &mut bool,
+    formats: &TextFormats,
+) -> Result<ArrayRef> {
+    let typed;
+    let array = match (sql_type, array.data_type()) {
+        (SqlType::Null, _) => return Ok(Arc::new(StringArray::new_null(array.len()))),
+        (_, DataType::Null) => {
+            typed = new_null_array(&sql_type.arrow_type(Form::Narrow), array.len());
+            &typed
+        }
+        _ => array,
+    };
+    Ok(match sql_type {
+        SqlType::Null | SqlType::Boolean | SqlType::Float | SqlType::Date => Arc::clone(array),
+        SqlType::Number { scale, .. } => number(sql_type, scale, array, widened)?,
+        SqlType::Varchar { .. } => cast(array, &DataType::Utf8)?,
+        SqlType::Binary { .. } => cast(array, &DataType::Binary)?,
+        SqlType::Time { scale } => {
+            let nanos = array.as_primitive::<Time64NanosecondType>();
+            match scale {
+                ..=4 => Arc::new(nanos.unary::<_, Int32Type>(|nanos| ticks(nanos.into(), scale) as i32)),
+                _ => Arc::new(nanos.unary::<_, Int64Type>(|nanos| ticks(nanos.into(), scale) as i64)),
+            }
+        }
+        SqlType::Timestamp { kind, scale } => {
+            timestamp(kind, scale, &form::to_form(sql_type, array, Form::Wide)?)?
+        }
+        SqlType::Variant | SqlType::Object | SqlType::Array => {
+            let (variants, mut texts, mut text) =
+                (VariantColumn::new(array), StringBuilder::new(), String::new());
+            for row in 0..array.len() {
+                text.clear();
+                let written = variants
+                    .get(row)
+                    .map(|variant| write_json(&mut text, variant, JsonStyle::Indented, formats));
+                texts.append_option(written.map(|()| &text));
+            }
+            Arc::new(texts.finish())
+        }
+    })
+}
+
+fn number(sql_type: SqlType, scale: u8, array: &ArrayRef, widened: &mut bool) -> Result<ArrayRef> {
+    if let Some(wide) = array.as_primitive_opt::<Decimal128Type>() {
+        *widened |= wide.iter().flatten().any(|value| i64::try_from(value).is_err());
+    }
+    if !*widened {
+        return form::to_form(sql_type, array, Form::Narrow);
+    }
+    let wide = form::to_form(sql_type, array, Form::Wide)?.as_primitive::<Decimal128Type>().clone();
+    Ok(Arc::new(wide.with_precision_and_scale(SqlType::PRECISION_MAX, scale as i8)?))
+}
+
+fn timestamp(kind: TimestampKind, scale: u8, wide: &ArrayRef) -> Result<ArrayRef> {
+    let has_offset = kind == TimestampKind::Tz;
+    let unpack = if has_offset { form::unpack_tz } else { Timestamp::from_nanos };
+    let values = || wide.as_primitive::<Decimal128Type>().values().iter().map(|&value| unpack(value));
+    let int64 = |part: &dyn Fn(Timestamp) -> i128| {
+        Int64Array::from_iter_values(values().map(|value| part(value) as i64))
+    };
+    let int32 = |part: &dyn Fn(Timestamp) -> i128| {
+        Int32Array::from_iter_values(values().map(|value| part(value) as i32))
+    };
+
+    let mut parts: Vec<(&str, ArrayRef)> = Vec::new();
+    if scale <= if has_offset { 3 } else { 7 } {
+        let scaled = int64(&|value| ticks(value.nanos, scale));
+        if !has_offset {
+            return Ok(Arc::new(Int64Array::new(scaled.into_parts().1, wide.nulls().cloned())));
+        }
+        parts.push(("epoch", Arc::new(scaled)));
+    } else {
+        parts.push(("epoch", Arc::new(int64(&|value| value.nanos.div_euclid(NANOS_PER_SECOND)))));
+        parts.push(("fraction", Arc::new(int32(&|value| value.nanos.rem_euclid(NANOS_PER_SECOND)))));
+    }
+    if has_offset {
+        parts.push((
+            "timezone",
+            Arc::new(int32(&|value| (value.offset_minutes + OFFSET_BIAS_MINUTES).into())),
+        ));
+    }
+    let (fields, arrays): (Vec<_>, Vec<_>) = parts
+        .into_iter()
+        .map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array))
+        .unzip();
+    Ok(Arc::new(StructArray::try_new(fields.into(), arrays, wide.nulls().cloned())?))
+}

@@ -1,0 +1,116 @@
+//! Starts and stops the engine, the pipes and the listener together.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use axum::serve::ListenerExt;
+use futures::TryStreamExt;
+use moulin_config::Settings;
+use moulin_engine::{ADMIN_USER, Body, Engine, Request, SessionStart};
+use moulin_ingest::Ingest;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::http::App;
+use crate::owner_file::{OwnerAccess, OwnerFile};
+
+/// At shutdown, first running statements and then open connections each get this long to finish.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub engine: Arc<Engine>,
+    ingest: Arc<Ingest>,
+    app: Arc<App>,
+    owner_file: Option<OwnerFile>,
+    stop_listening: CancellationToken,
+    serving: AbortOnDropHandle<std::io::Result<()>>,
+    _sweeping: AbortOnDropHandle<()>,
+}
+
+impl Server {
+    /// Returns once the init file has run and requests are being answered.
+    pub async fn start(settings: Settings) -> Result<Self> {
+        let settings = Arc::new(settings);
+        let engine = spawn_blocking(move || Engine::open(settings)).await??;
+        let listen = engine.settings().listen;
+        let listener =
+            TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        let address = listener.local_addr()?;
+        if !address.ip().is_loopback() {
+            tracing::warn!(%address, "passwords and data travel unencrypted: put a TLS proxy in front");
+        }
+        let opened = Arc::clone(&engine);
+        let (ingest, app) = spawn_blocking(move || {
+            let ingest = Ingest::start(Arc::clone(&opened))?;
+            if let Some(path) = &opened.settings().init_file {
+                run_init_file(&opened, path)
+                    .with_context(|| format!("the init file {} failed", path.display()))?;
+            }
+            anyhow::Ok((Arc::clone(&ingest), App::new(opened, ingest)?))
+        })
+        .await??;
+
+        // Without this, a reply written in two parts waits for the client's delayed acknowledgement.
+        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+        let stop_listening = CancellationToken::new();
+        let serving = axum::serve(listener, app.router())
+            .with_graceful_shutdown(stop_listening.clone().cancelled_owned());
+        let serving = AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
+        let _sweeping = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&app).sweep()));
+        Ok(Self { address, engine, ingest, app, owner_file: None, stop_listening, serving, _sweeping })
+    }
+
+    pub fn owner_access(&self) -> OwnerAccess {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        OwnerAccess { url: format!("http://{address}"), token: self.app.owner_token().to_owned() }
+    }
+
+    /// Lets `moulin sql --data` find this server.
+    pub fn publish(&mut self) -> Result<()> {
+        let published = self.owner_access().publish(self.engine.store().dir());
+        self.owner_file = Some(published.context("cannot write the server's address to its data folder")?);
+        Ok(())
+    }
+
+    /// A statement that has to be cancelled commits nothing, and what pipes have queued stays queued.
+    pub async fn stop(mut self) {
+        self.owner_file = None;
+        self.stop_listening.cancel();
+        self.app.end_statements(GRACE).await;
+        if tokio::time::timeout(GRACE, &mut self.serving).await.is_err() {
+            tracing::warn!("closing connections that are still in use");
+        }
+        self.ingest.shutdown().await;
+    }
+}
+
+/// Runs the file as ADMIN, up to the first statement that fails. Blocks.
+fn run_init_file(engine: &Arc<Engine>, path: &Path) -> Result<()> {
+    let session = engine.session(ADMIN_USER, SessionStart::default())?;
+    for (index, parsed) in moulin_sql::parse(&std::fs::read_to_string(path)?)?.iter().enumerate() {
+        let statement = async {
+            let Body::Rows { mut stream, .. } = session.execute(parsed, Request::default()).await?.body
+            else {
+                bail!("PUT and GET need a client: run them with `moulin sql -f`");
+            };
+            while stream.try_next().await?.is_some() {}
+            Ok(())
+        };
+        Handle::current().block_on(statement).with_context(|| format!("statement {}", index + 1))?;
+    }
+    Ok(())
+}
