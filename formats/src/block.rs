@@ -1,0 +1,56 @@
+//! A run of whole records, which any worker can decode without seeing the rest of the file.
+
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+
+/// How many readable bytes follow a block's last byte, so that kernels may load whole words and vectors.
+pub(crate) const PADDING: usize = 64;
+
+/// Whole records of one file, decompressed and in UTF-8.
+#[derive(Clone, Debug)]
+pub struct Block {
+    /// The block's place in its file, from 0.
+    pub index: u64,
+    /// Where the block starts in the decompressed, transcoded file.
+    pub byte_offset: u64,
+    /// The field names that PARSE_HEADER read.
+    pub(crate) header: Option<Arc<[String]>>,
+    /// What [`Boundaries::state`] said at the block's start.
+    pub(crate) state: u8,
+    /// Whether the file ends here, perhaps in the middle of a record.
+    pub(crate) is_last: bool,
+    /// The byte that ends a physical line.
+    pub(crate) line_break: u8,
+    /// The records, then [`PADDING`] zeros. Shorter than 2 GiB, so that string views can point into it.
+    pub(crate) padded: Buffer,
+}
+
+impl Block {
+    pub fn bytes(&self) -> &[u8] {
+        &self.padded[..self.padded.len() - PADDING]
+    }
+
+    /// The number of line breaks in a part of the block.
+    pub(crate) fn lines_in(&self, range: std::ops::Range<usize>) -> u64 {
+        memchr::memchr_iter(self.line_break, &self.bytes()[range]).count() as u64
+    }
+}
+
+/// Finds where the records of one file end.
+pub(crate) trait Boundaries: Send {
+    /// The length of a prefix of `bytes` that holds only whole records, or 0 if no record ends there.
+    ///
+    /// `bytes` starts where the previous cut ended. It is not called on the file's last block.
+    fn cut(&mut self, bytes: &[u8]) -> usize;
+
+    /// Where the new records start in a file that once ended at `bytes[..old_end]`, or `None` if the text
+    /// after that goes on with an old record. `bytes` starts where the previous cut ended.
+    fn resume(&mut self, bytes: &[u8], old_end: usize) -> Option<usize>;
+
+    /// What a decoder must know about the text before the previous cut, such as an array that is still open.
+    /// While this is not 0 the file gets a last block, even an empty one.
+    fn state(&self) -> u8 {
+        0
+    }
+}

@@ -1,0 +1,140 @@
+//! A file format: its type and options, checked once so that reading a file cannot find them wrong.
+
+use moulin_types::{BinaryFormat, Error, FormatModel, OptionValue, Options, Result, TextFormats};
+
+use crate::compression::Compression;
+use crate::csv::CsvOptions;
+use crate::encoding::Encoding;
+use crate::json::JsonOptions;
+use crate::{Property, PropertyValue};
+
+/// The default is CSV with Snowflake's defaults.
+#[derive(Clone, Debug)]
+pub struct FileFormat {
+    pub(crate) syntax: Syntax,
+    pub(crate) compression: Compression,
+    pub(crate) skip_byte_order_mark: bool,
+    /// Names unloaded files, and plays no part in loading.
+    file_extension: String,
+    date: Option<FormatModel>,
+    time: Option<FormatModel>,
+    timestamp: Option<FormatModel>,
+    binary: BinaryFormat,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Syntax {
+    Csv(CsvOptions),
+    Json(JsonOptions),
+}
+
+impl FileFormat {
+    /// Reads `TYPE` and that type's options. Any other option is an error.
+    pub fn from_options(mut options: Options) -> Result<Self> {
+        let syntax = match options.take_word("TYPE")?.as_deref().unwrap_or("CSV") {
+            "CSV" => Syntax::Csv(CsvOptions::take(&mut options)?),
+            "JSON" => Syntax::Json(JsonOptions::take(&mut options)?),
+            name @ ("AVRO" | "ORC" | "PARQUET" | "XML" | "CUSTOM") => {
+                return Err(Error::unsupported(format_args!("TYPE = {name}")));
+            }
+            name => return Err(OptionValue::Word(name.to_owned()).invalid_for("TYPE")),
+        };
+        let format = Self {
+            syntax,
+            compression: options.take_with("COMPRESSION", Compression::from_name)?.unwrap_or_default(),
+            skip_byte_order_mark: options.take_bool("SKIP_BYTE_ORDER_MARK")?.unwrap_or(true),
+            file_extension: options.take_text("FILE_EXTENSION")?.unwrap_or_default(),
+            date: take_model(&mut options, "DATE_FORMAT")?,
+            time: take_model(&mut options, "TIME_FORMAT")?,
+            timestamp: take_model(&mut options, "TIMESTAMP_FORMAT")?,
+            binary: options.take_with("BINARY_FORMAT", BinaryFormat::from_name)?.unwrap_or_default(),
+        };
+        options.finish(format_args!("file format type {}", format.type_name()))?;
+        Ok(format)
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        match self.syntax {
+            Syntax::Csv(_) => "CSV",
+            Syntax::Json(_) => "JSON",
+        }
+    }
+
+    pub fn is_json(&self) -> bool {
+        matches!(self.syntax, Syntax::Json(_))
+    }
+
+    /// Every option of the format's type, with its value and its default.
+    pub fn properties(&self) -> Vec<Property> {
+        let mut defaults = Self::with_defaults(match self.syntax {
+            Syntax::Csv(_) => Syntax::Csv(CsvOptions::default()),
+            Syntax::Json(_) => Syntax::Json(JsonOptions::default()),
+        })
+        .values();
+        defaults[0].1 = Self::default().type_name().into();
+        let pairs = self.values().into_iter().zip(defaults);
+        pairs.map(|((name, value), (_, default))| Property { name, value, default }).collect()
+    }
+
+    fn values(&self) -> Vec<(&'static str, PropertyValue)> {
+        let shown = |format: &Option<FormatModel>| format.as_ref().map_or("AUTO", FormatModel::as_str).into();
+        let mut values = vec![("TYPE", self.type_name().into())];
+        values.extend(match &self.syntax {
+            Syntax::Csv(options) => options.properties(),
+            Syntax::Json(options) => options.properties(),
+        });
+        values.extend([
+            ("FILE_EXTENSION", self.file_extension.as_str().into()),
+            ("DATE_FORMAT", shown(&self.date)),
+            ("TIME_FORMAT", shown(&self.time)),
+            ("TIMESTAMP_FORMAT", shown(&self.timestamp)),
+            ("BINARY_FORMAT", self.binary.name().into()),
+            ("COMPRESSION", self.compression.name().into()),
+            ("SKIP_BYTE_ORDER_MARK", self.skip_byte_order_mark.into()),
+        ]);
+        values
+    }
+
+    fn with_defaults(syntax: Syntax) -> Self {
+        Self {
+            syntax,
+            compression: Compression::default(),
+            skip_byte_order_mark: true,
+            file_extension: String::new(),
+            date: None,
+            time: None,
+            timestamp: None,
+            binary: BinaryFormat::default(),
+        }
+    }
+
+    pub(crate) fn encoding(&self) -> Encoding {
+        match &self.syntax {
+            Syntax::Csv(options) => options.encoding,
+            Syntax::Json(_) => Encoding::default(),
+        }
+    }
+
+    /// The session's input formats, under those that this format names.
+    pub fn text_formats(&self, session: &TextFormats) -> TextFormats {
+        let session = session.clone();
+        TextFormats {
+            date_input: self.date.clone().or(session.date_input),
+            time_input: self.time.clone().or(session.time_input),
+            timestamp_input: self.timestamp.clone().or(session.timestamp_input),
+            binary_input: self.binary,
+            ..session
+        }
+    }
+}
+
+impl Default for FileFormat {
+    fn default() -> Self {
+        Self::with_defaults(Syntax::Csv(CsvOptions::default()))
+    }
+}
+
+/// `None` is AUTO.
+fn take_model(options: &mut Options, key: &str) -> Result<Option<FormatModel>> {
+    options.take_text(key)?.map_or(Ok(None), |text| FormatModel::parse_input(&text))
+}

@@ -1,0 +1,27 @@
+//! File bytes to Arrow.
+//!
+//! A [`Splitter`] cuts one file into blocks of whole records, serially and cheaply. Any number of
+//! [`Decoder`]s then turn blocks into batches in parallel. The rows, the errors and their positions do not
+//! depend on where the cuts fall.
+
+mod block;
+mod compression;
+mod csv;
+mod decoded;
+mod decoder;
+mod encoding;
+mod file_format;
+mod json;
+mod property;
+mod shape;
+mod splitter;
+#[cfg(test)]
+mod testing;
+
+pub use block::Block;
+pub use decoded::{BadRecord, Decoded};
+pub use decoder::Decoder;
+pub use file_format::FileFormat;
+pub use property::{Property, PropertyValue};
+pub use shape::{Shape, Target};
+pub use splitter::{Limits, Splitter};
