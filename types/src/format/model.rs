@@ -120,7 +120,10 @@ impl FormatModel {
         let sign = if local.offset_minutes < 0 { '-' } else { '+' };
         for element in self.elements.iter() {
             match element {
-                Element::Year if date.year < 0 => drop(write!(out, "{:05}", date.year)),
+                Element::Year if date.year < 0 => {
+                    out.push('-');
+                    write_padded(out, date.year.unsigned_abs(), 4);
+                }
                 Element::Year => write_padded(out, date.year as u32, 4),
                 Element::ShortYear => write_padded(out, date.year.rem_euclid(100) as u32, 2),
                 Element::Month => write_padded(out, date.month, 2),
@@ -139,9 +142,12 @@ impl FormatModel {
                 }
                 Element::Zone { .. } if offset == 0 => out.push('Z'),
                 Element::Zone { separator } => {
-                    drop(write!(out, "{sign}{:02}{separator}{:02}", offset / 60, offset % 60))
+                    let _ = write!(out, "{sign}{:02}{separator}{:02}", offset / 60, offset % 60);
                 }
-                Element::ZoneHour => drop(write!(out, "{sign}{:02}", offset / 60)),
+                Element::ZoneHour => {
+                    out.push(sign);
+                    write_padded(out, offset / 60, 2);
+                }
                 Element::ZoneMinute => write_padded(out, offset % 60, 2),
                 Element::Literal(text) => out.push_str(text),
             }

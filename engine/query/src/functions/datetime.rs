@@ -1,8 +1,12 @@
 //! Date and time arithmetic. Weeks are ISO weeks and Sunday is day 0, as by Snowflake's defaults.
 
 use arrow::array::ArrayRef;
-use moulin_types::calendar::{self, CivilDate, NANOS_PER_DAY, NANOS_PER_HOUR, NANOS_PER_MINUTE, NANOS_PER_SECOND};
-use moulin_types::{ColumnBuilder, Error, ErrorCode, Result, SqlType, TextFormats, Timestamp, TimestampKind, Value};
+use moulin_types::calendar::{
+    self, CivilDate, NANOS_PER_DAY, NANOS_PER_HOUR, NANOS_PER_MINUTE, NANOS_PER_SECOND,
+};
+use moulin_types::{
+    ColumnBuilder, Error, ErrorCode, Result, SqlType, TextFormats, Timestamp, TimestampKind, Value,
+};
 
 use super::{Call, Function, Syntax};
 use crate::tree::Scalar;
@@ -11,9 +15,22 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(&["DATEADD", "TIMEADD", "TIMESTAMPADD"], 3..=3, add).with(Syntax::DatePartFirst),
     Function::new(&["DATEDIFF", "TIMEDIFF", "TIMESTAMPDIFF"], 3..=3, difference).with(Syntax::DatePartFirst),
     Function::new(&["DATE_TRUNC"], 2..=2, truncate).with(Syntax::DatePartFirst),
-    Function::new(&["DATE_PART"], 2..=2, |call| extract(call, &part_name(call)?, 1)).with(Syntax::DatePartFirst),
+    Function::new(&["DATE_PART"], 2..=2, |call| extract(call, &part_name(call)?, 1))
+        .with(Syntax::DatePartFirst),
     Function::new(
-        &["YEAR", "QUARTER", "MONTH", "WEEK", "DAY", "DAYOFMONTH", "DAYOFWEEK", "DAYOFYEAR", "HOUR", "MINUTE", "SECOND"],
+        &[
+            "YEAR",
+            "QUARTER",
+            "MONTH",
+            "WEEK",
+            "DAY",
+            "DAYOFMONTH",
+            "DAYOFWEEK",
+            "DAYOFYEAR",
+            "HOUR",
+            "MINUTE",
+            "SECOND",
+        ],
         1..=1,
         |call| extract(call, &call.name.to_lowercase(), 0),
     ),
@@ -74,7 +91,10 @@ fn part_name(call: &Call) -> Result<String> {
 }
 
 fn invalid_part(call: &Call, name: &str, sql_type: SqlType) -> Error {
-    Error::invalid(format_args!("['{name}'] is not a valid date/time component for function {} and type {sql_type}", call.name))
+    Error::invalid(format_args!(
+        "['{name}'] is not a valid date/time component for function {} and type {sql_type}",
+        call.name
+    ))
 }
 
 fn unit_for(call: &Call, sql_type: SqlType) -> Result<Unit> {
@@ -87,7 +107,9 @@ fn unit_for(call: &Call, sql_type: SqlType) -> Result<Unit> {
 fn temporal(call: &Call, index: usize) -> Result<Scalar> {
     match call.args[index].sql_type {
         SqlType::Date | SqlType::Time { .. } | SqlType::Timestamp { .. } => Ok(call.arg(index)),
-        SqlType::Null | SqlType::Varchar { .. } | SqlType::Variant => call.cast(index, SqlType::TIMESTAMP_NTZ),
+        SqlType::Null | SqlType::Varchar { .. } | SqlType::Variant => {
+            call.cast(index, SqlType::TIMESTAMP_NTZ)
+        }
         _ => Err(call.wrong_types()),
     }
 }
@@ -97,18 +119,27 @@ fn local_at(sql_type: SqlType, array: &ArrayRef, row: usize, formats: &TextForma
     match (Value::at(sql_type, array, row), sql_type) {
         (Value::Date(days), _) => Some(Timestamp::from_nanos(calendar::join_day(days, 0))),
         (Value::Time(nanos), _) => Some(Timestamp::from_nanos(nanos.into())),
-        (Value::Timestamp(value), SqlType::Timestamp { kind, .. }) => Some(calendar::localize(value, kind, &formats.time_zone)),
+        (Value::Timestamp(value), SqlType::Timestamp { kind, .. }) => {
+            Some(calendar::localize(value, kind, &formats.time_zone))
+        }
         _ => None,
     }
 }
 
 /// The value of `sql_type` for a wall clock. Without an offset, the session's zone gives one.
-fn value_of(sql_type: SqlType, wall_nanos: Option<i128>, offset_minutes: Option<i16>, formats: &TextFormats) -> Result<Value> {
-    let wall_nanos = wall_nanos
-        .filter(|nanos| calendar::in_range(*nanos))
-        .ok_or_else(|| Error::new(ErrorCode::BadTimestamp, "The resulting date or timestamp is out of range"))?;
+fn value_of(
+    sql_type: SqlType,
+    wall_nanos: Option<i128>,
+    offset_minutes: Option<i16>,
+    formats: &TextFormats,
+) -> Result<Value> {
+    let wall_nanos = wall_nanos.filter(|nanos| calendar::in_range(*nanos)).ok_or_else(|| {
+        Error::new(ErrorCode::BadTimestamp, "The resulting date or timestamp is out of range")
+    })?;
     Ok(match sql_type {
-        SqlType::Timestamp { kind, .. } => Value::Timestamp(calendar::timestamp_of(wall_nanos, offset_minutes, kind, &formats.time_zone)),
+        SqlType::Timestamp { kind, .. } => {
+            Value::Timestamp(calendar::timestamp_of(wall_nanos, offset_minutes, kind, &formats.time_zone))
+        }
         SqlType::Time { .. } => Value::Time(calendar::split_day(wall_nanos).1),
         _ => Value::Date(calendar::split_day(wall_nanos).0),
     })
@@ -146,13 +177,27 @@ fn add(call: &Call) -> Result<Scalar> {
     let sql_type = match (value.sql_type, unit) {
         (SqlType::Date, Unit::Nanos(_)) => SqlType::TIMESTAMP_NTZ,
         (SqlType::Time { .. }, Unit::Nanos(..NANOS_PER_SECOND)) => SqlType::TIME,
-        (SqlType::Timestamp { kind, .. }, Unit::Nanos(..NANOS_PER_SECOND)) => SqlType::Timestamp { kind, scale: 9 },
+        (SqlType::Timestamp { kind, .. }, Unit::Nanos(..NANOS_PER_SECOND)) => {
+            SqlType::Timestamp { kind, scale: 9 }
+        }
         (unchanged, _) => unchanged,
     };
-    Ok(for_each_row(call, vec![value, call.cast(1, SqlType::INTEGER)?], sql_type, move |local, args, row, formats| {
-        let Value::Number(count) = Value::at(SqlType::INTEGER, &args[1], row) else { return Ok(Value::Null) };
-        value_of(sql_type, step(local.wall_nanos(), unit, count), kept_offset(sql_type, unit, local), formats)
-    }))
+    Ok(for_each_row(
+        call,
+        vec![value, call.cast(1, SqlType::INTEGER)?],
+        sql_type,
+        move |local, args, row, formats| {
+            let Value::Number(count) = Value::at(SqlType::INTEGER, &args[1], row) else {
+                return Ok(Value::Null);
+            };
+            value_of(
+                sql_type,
+                step(local.wall_nanos(), unit, count),
+                kept_offset(sql_type, unit, local),
+                formats,
+            )
+        },
+    ))
 }
 
 fn step(wall_nanos: i128, unit: Unit, count: i128) -> Option<i128> {
@@ -199,10 +244,13 @@ fn truncate(call: &Call) -> Result<Scalar> {
 
 fn extract(call: &Call, name: &str, index: usize) -> Result<Scalar> {
     let value = temporal(call, index)?;
-    let (has_date, has_time) = (!matches!(value.sql_type, SqlType::Time { .. }), value.sql_type != SqlType::Date);
+    let (has_date, has_time) =
+        (!matches!(value.sql_type, SqlType::Time { .. }), value.sql_type != SqlType::Date);
     let part = date_part(name).filter(|_| has_date).or_else(|| time_part(name).filter(|_| has_time));
     let part = part.ok_or_else(|| invalid_part(call, name, value.sql_type))?;
-    Ok(for_each_row(call, vec![value], SqlType::INTEGER, move |local, _, _, _| Ok(Value::Number(part(local)))))
+    Ok(for_each_row(call, vec![value], SqlType::INTEGER, move |local, _, _, _| {
+        Ok(Value::Number(part(local)))
+    }))
 }
 
 type Part = fn(Timestamp) -> i128;
@@ -226,9 +274,13 @@ fn date_part(name: &str) -> Option<Part> {
         }
         (Some(Unit::Days(_)), _) => |local| CivilDate::from_days(days(local)).day.into(),
         (_, "dayofweek" | "weekday" | "dow" | "dw") => |local| calendar::weekday(days(local)).into(),
-        (_, "dayofweekiso" | "weekday_iso" | "dow_iso" | "dw_iso") => |local| (calendar::weekday(days(local) - 1) + 1).into(),
+        (_, "dayofweekiso" | "weekday_iso" | "dow_iso" | "dw_iso") => {
+            |local| (calendar::weekday(days(local) - 1) + 1).into()
+        }
         (_, "dayofyear" | "yearday" | "doy" | "dy") => |local| day_of_year(days(local)).into(),
-        (_, "epoch_second" | "epoch" | "epoch_seconds") => |local| local.nanos.div_euclid(NANOS_PER_SECOND.into()),
+        (_, "epoch_second" | "epoch" | "epoch_seconds") => {
+            |local| local.nanos.div_euclid(NANOS_PER_SECOND.into())
+        }
         (_, "epoch_millisecond" | "epoch_milliseconds") => |local| local.nanos.div_euclid(1_000_000),
         (_, "epoch_microsecond" | "epoch_microseconds") => |local| local.nanos.div_euclid(1000),
         (_, "epoch_nanosecond" | "epoch_nanoseconds") => |local| local.nanos,

@@ -8,8 +8,11 @@ mod aggregate;
 mod conditional;
 mod context;
 mod conversion;
+mod datetime;
 pub(crate) mod like;
+mod numeric;
 pub(crate) mod semi_structured;
+mod text;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -29,7 +32,10 @@ const FAMILIES: &[&[Function]] = &[
     conditional::FUNCTIONS,
     context::FUNCTIONS,
     conversion::FUNCTIONS,
+    datetime::FUNCTIONS,
+    numeric::FUNCTIONS,
     semi_structured::FUNCTIONS,
+    text::FUNCTIONS,
 ];
 
 /// The upper end of an arity that has none.

@@ -11,8 +11,12 @@ use super::{Call, Function};
 use crate::tree::{Arithmetic, Scalar};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new(&["ABS"], 1..=1, |call| map(call, |sql_type| sql_type, |unscaled, _| Some(unscaled.abs()), f64::abs)),
-    Function::new(&["MOD"], 2..=2, |call| call.typer.arithmetic(call.arg(0), Arithmetic::Modulo, call.arg(1))),
+    Function::new(&["ABS"], 1..=1, |call| {
+        map(call, |sql_type| sql_type, |unscaled, _| Some(unscaled.abs()), f64::abs)
+    }),
+    Function::new(&["MOD"], 2..=2, |call| {
+        call.typer.arithmetic(call.arg(0), Arithmetic::Modulo, call.arg(1))
+    }),
     Function::new(&["ROUND"], 1..=2, |call| round(call, decimal::divide_rounded, f64::round)),
     Function::new(&["FLOOR"], 1..=2, |call| round(call, i128::div_euclid, f64::floor)),
     Function::new(&["CEIL"], 1..=2, |call| round(call, |value, unit| -(-value).div_euclid(unit), f64::ceil)),
@@ -34,9 +38,14 @@ fn map(
     let sql_type = number_type(value.sql_type);
     Ok(call.kernel(vec![value], sql_type, move |args| {
         let results = args[0].as_primitive::<Decimal128Type>().try_unary(|unscaled| {
-            exact(unscaled, scale).filter(|result| decimal::fits_precision(*result, SqlType::PRECISION_MAX)).ok_or_else(|| {
-                Error::new(ErrorCode::Overflow, format!("Number out of representable range: type {sql_type}"))
-            })
+            exact(unscaled, scale)
+                .filter(|result| decimal::fits_precision(*result, SqlType::PRECISION_MAX))
+                .ok_or_else(|| {
+                    Error::new(
+                        ErrorCode::Overflow,
+                        format!("Number out of representable range: type {sql_type}"),
+                    )
+                })
         });
         results.map(form::wide_array)
     }))
@@ -55,7 +64,9 @@ fn round(call: &Call, divide: fn(i128, i128) -> i128, to_integer: fn(f64) -> f64
     let exact = move |unscaled: i128, scale: u8| {
         let Ok(dropped) = usize::try_from(i64::from(scale) - decimals) else { return Some(unscaled) };
         // Past 38 digits every value is a sliver of one unit, and only its sign counts.
-        let units = POWERS_OF_TEN.get(dropped).map_or_else(|| divide(unscaled.signum(), 10), |unit| divide(unscaled, *unit));
+        let units = POWERS_OF_TEN
+            .get(dropped)
+            .map_or_else(|| divide(unscaled.signum(), 10), |unit| divide(unscaled, *unit));
         units.checked_mul(POWERS_OF_TEN[(-decimals).max(0) as usize])
     };
     let factor = decimal::to_float(POWERS_OF_TEN[decimals.unsigned_abs() as usize], 0);

@@ -11,15 +11,25 @@ use crate::tree::Scalar;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(&["CONCAT"], 1..=MANY, concat),
-    Function::new(&["UPPER"], 1..=1, |call| rewrite(call, 1, |row, out| out.push_str(&row.text(0).to_uppercase()))),
-    Function::new(&["LOWER"], 1..=1, |call| rewrite(call, 1, |row, out| out.push_str(&row.text(0).to_lowercase()))),
+    Function::new(&["UPPER"], 1..=1, |call| {
+        rewrite(call, 1, |row, out| out.push_str(&row.text(0).to_uppercase()))
+    }),
+    Function::new(&["LOWER"], 1..=1, |call| {
+        rewrite(call, 1, |row, out| out.push_str(&row.text(0).to_lowercase()))
+    }),
     Function::new(&["TRIM", "LTRIM", "RTRIM"], 1..=2, trim),
     Function::new(&["SUBSTR", "SUBSTRING"], 2..=3, |call| rewrite(call, 1, substring)),
-    Function::new(&["LEFT"], 2..=2, |call| rewrite(call, 1, |row, out| out.push_str(first(row.text(0), row.integer(1))))),
-    Function::new(&["RIGHT"], 2..=2, |call| rewrite(call, 1, |row, out| out.push_str(last(row.text(0), row.integer(1))))),
+    Function::new(&["LEFT"], 2..=2, |call| {
+        rewrite(call, 1, |row, out| out.push_str(first(row.text(0), row.integer(1))))
+    }),
+    Function::new(&["RIGHT"], 2..=2, |call| {
+        rewrite(call, 1, |row, out| out.push_str(last(row.text(0), row.integer(1))))
+    }),
     Function::new(&["REPLACE"], 2..=3, |call| rewrite(call, 3, replace)),
     Function::new(&["SPLIT_PART"], 3..=3, |call| rewrite(call, 2, split_part)),
-    Function::new(&["LENGTH", "LEN"], 1..=1, |call| measure(call, |row| row.text(0).chars().count())),
+    Function::new(&["LENGTH", "LEN", "CHAR_LENGTH"], 1..=1, |call| {
+        measure(call, |row| row.text(0).chars().count())
+    }),
     Function::new(&["POSITION", "CHARINDEX"], 2..=3, |call| measure(call, position)),
     Function::new(&["CONTAINS"], 2..=2, |call| test(call, |text, part| text.contains(part))),
     Function::new(&["STARTSWITH"], 2..=2, |call| test(call, |text, part| text.starts_with(part))),
@@ -38,7 +48,8 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     /// `None` for the rows in which an argument is NULL.
     fn all(args: &'a [ArrayRef]) -> impl Iterator<Item = Option<Self>> {
-        (0..args[0].len()).map(move |index| args.iter().all(|arg| arg.is_valid(index)).then_some(Self { args, index }))
+        (0..args[0].len())
+            .map(move |index| args.iter().all(|arg| arg.is_valid(index)).then_some(Self { args, index }))
     }
 
     fn has(self, arg: usize) -> bool {
@@ -65,7 +76,11 @@ fn arguments(call: &Call, texts: usize) -> Result<Vec<Scalar>> {
 }
 
 /// `write` may stop early once it has written more than [`RESULT_BYTES_MAX`].
-fn rewrite(call: &Call, texts: usize, write: impl Fn(Row, &mut String) + Send + Sync + 'static) -> Result<Scalar> {
+fn rewrite(
+    call: &Call,
+    texts: usize,
+    write: impl Fn(Row, &mut String) + Send + Sync + 'static,
+) -> Result<Scalar> {
     Ok(call.kernel(arguments(call, texts)?, SqlType::TEXT, move |args| {
         let (mut results, mut result) = (StringViewBuilder::with_capacity(args[0].len()), String::new());
         for row in Row::all(args) {
@@ -111,7 +126,8 @@ fn push_within_limit<'a>(out: &mut String, mut pieces: impl Iterator<Item = &'a 
 fn trim(call: &Call) -> Result<Scalar> {
     let (trims_start, trims_end) = (call.name != "RTRIM", call.name != "LTRIM");
     rewrite(call, 2, move |row, out| {
-        let is_trimmed = |character| if row.has(1) { row.text(1).contains(character) } else { character == ' ' };
+        let is_trimmed =
+            |character| if row.has(1) { row.text(1).contains(character) } else { character == ' ' };
         let text = if trims_start { row.text(0).trim_start_matches(is_trimmed) } else { row.text(0) };
         out.push_str(if trims_end { text.trim_end_matches(is_trimmed) } else { text });
     })
@@ -122,7 +138,12 @@ fn first(text: &str, count: i64) -> &str {
 }
 
 fn last(text: &str, count: i64) -> &str {
-    &text[text.char_indices().rev().take(count.max(0) as usize).last().map_or(text.len(), |(start, _)| start)..]
+    &text[text
+        .char_indices()
+        .rev()
+        .take(count.max(0) as usize)
+        .last()
+        .map_or(text.len(), |(start, _)| start)..]
 }
 
 fn substring(row: Row, out: &mut String) {
@@ -150,7 +171,9 @@ fn split_part(row: Row, out: &mut String) {
         return out.push_str(if number.abs() <= 1 { text } else { "" });
     }
     let index = if number < 0 { text.split(delimiter).count() as i64 + number } else { (number - 1).max(0) };
-    out.push_str(usize::try_from(index).ok().and_then(|index| text.split(delimiter).nth(index)).unwrap_or(""));
+    out.push_str(
+        usize::try_from(index).ok().and_then(|index| text.split(delimiter).nth(index)).unwrap_or(""),
+    );
 }
 
 fn position(row: Row) -> usize {
