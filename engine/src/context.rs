@@ -144,7 +144,7 @@ impl StatementContext {
         };
         let mut full = name.clone();
         match kind {
-            ObjectKind::Database | ObjectKind::User | ObjectKind::Warehouse => {}
+            ObjectKind::Database | ObjectKind::User | ObjectKind::Warehouse | ObjectKind::Integration => {}
             ObjectKind::Schema => full.schema = Some(database(&name.schema)?),
             ObjectKind::Table | ObjectKind::Stage | ObjectKind::FileFormat | ObjectKind::Pipe => {
                 full.database = Some(database(&name.database)?);

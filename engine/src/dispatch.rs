@@ -92,6 +92,7 @@ pub(crate) fn action(statement: &Statement) -> String {
     let action = match statement {
         Statement::Create(create) => return format!("CREATE {}", create.definition.kind()),
         Statement::Drop(drop) => return format!("DROP {}", drop.kind),
+        Statement::Alter { kind, .. } => return format!("ALTER {kind}"),
         Statement::Describe { kind, .. } => return format!("DESCRIBE {kind}"),
         Statement::Show(show) => match show.subject {
             ShowSubject::Objects(kind) => return format!("SHOW {kind}S"),
@@ -104,7 +105,8 @@ pub(crate) fn action(statement: &Statement) -> String {
         Statement::AlterSession(_) => "ALTER SESSION",
         Statement::AlterUser { .. } => "ALTER USER",
         Statement::AlterPipe { .. } => "ALTER PIPE",
-        Statement::Copy(_) => "COPY",
+        Statement::ReplayErrors { .. } => "ALTER TABLE",
+        Statement::Copy(_) | Statement::Unload(_) => "COPY",
         Statement::Put(_) => "PUT",
         Statement::Get(_) => "GET",
         Statement::List { .. } => "LIST",

@@ -206,9 +206,11 @@ impl<'a> Cursor<'a> {
         let fits = match kind {
             ObjectType::Table | ObjectType::Stage | ObjectType::FileFormat | ObjectType::Pipe => true,
             ObjectType::Schema => name.database.is_none(),
-            ObjectType::Database | ObjectType::User | ObjectType::Role | ObjectType::Warehouse => {
-                name.schema.is_none()
-            }
+            ObjectType::Database
+            | ObjectType::User
+            | ObjectType::Role
+            | ObjectType::Warehouse
+            | ObjectType::Integration(_) => name.schema.is_none(),
         };
         if fits {
             Ok(name)

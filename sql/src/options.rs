@@ -24,6 +24,7 @@ impl Cursor<'_> {
                     Some(_) => word.value.clone(),
                     None => word.value.to_ascii_uppercase(),
                 },
+                Token::SingleQuotedString(key) if self.peek(1) == &assignment => key.clone(),
                 _ => return Ok(()),
             };
             self.advance();

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use moulin_types::{ObjectName, Options, SqlType};
+use moulin_types::{Error, ObjectName, Options, Result, SqlType};
 use serde::{Deserialize, Serialize};
 use sqlparser::ast;
 
@@ -49,7 +49,20 @@ pub enum Statement {
         if_exists: bool,
         action: PipeAction,
     },
+    /// Of a stage, file format or integration.
+    Alter {
+        kind: ObjectType,
+        name: ObjectName,
+        if_exists: bool,
+        action: AlterAction,
+    },
+    /// `ALTER TABLE t REPLAY ERRORS`
+    ReplayErrors {
+        table: ObjectName,
+        if_exists: bool,
+    },
     Copy(Box<CopyInto>),
+    Unload(Box<Unload>),
     Put(Put),
     Get(Get),
     /// The only option that Snowflake defines is PATTERN.
@@ -82,6 +95,15 @@ pub enum ObjectType {
     User,
     Role,
     Warehouse,
+    /// Integrations of all types share one namespace, and most statements may leave the type out.
+    Integration(Option<IntegrationType>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum IntegrationType {
+    Storage,
+    Notification,
+    Kafka,
 }
 
 impl fmt::Display for ObjectType {
@@ -96,6 +118,10 @@ impl fmt::Display for ObjectType {
             Self::User => "USER",
             Self::Role => "ROLE",
             Self::Warehouse => "WAREHOUSE",
+            Self::Integration(None) => "INTEGRATION",
+            Self::Integration(Some(IntegrationType::Storage)) => "STORAGE INTEGRATION",
+            Self::Integration(Some(IntegrationType::Notification)) => "NOTIFICATION INTEGRATION",
+            Self::Integration(Some(IntegrationType::Kafka)) => "KAFKA INTEGRATION",
         })
     }
 }
@@ -148,6 +174,7 @@ pub enum Definition {
     Pipe(PipeDefinition),
     User,
     Warehouse,
+    Integration(IntegrationType),
 }
 
 impl Definition {
@@ -161,6 +188,7 @@ impl Definition {
             Self::Pipe(_) => ObjectType::Pipe,
             Self::User => ObjectType::User,
             Self::Warehouse => ObjectType::Warehouse,
+            Self::Integration(of_type) => ObjectType::Integration(Some(*of_type)),
         }
     }
 }
@@ -263,6 +291,28 @@ pub enum PipeAction {
     Change(PropertyChange),
     /// Snowflake defines PREFIX and MODIFIED_AFTER.
     Refresh(Options),
+    /// `MARK LOADED [PREFIX = ..] [MODIFIED_BEFORE = ..]`
+    MarkLoaded(Options),
+    ResetOffsets(OffsetTarget),
+}
+
+/// What follows `RESET OFFSETS TO`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OffsetTarget {
+    Earliest,
+    Latest,
+    Timestamp(String),
+    Group(String),
+    /// Partitions, each with the next offset to read.
+    Offsets(Vec<(u64, u64)>),
+}
+
+#[derive(Clone, Debug)]
+pub enum AlterAction {
+    Change(PropertyChange),
+    RenameTo(ObjectName),
+    /// Of a stage's directory table. Snowflake defines SUBPATH.
+    Refresh(Options),
 }
 
 #[derive(Clone, Debug)]
@@ -271,10 +321,43 @@ pub struct CopyInto {
     /// Empty when the statement lists no columns.
     pub columns: Vec<String>,
     /// The table's own stage when the statement has no FROM.
-    pub from: StageLocation,
+    pub from: CopySource,
     pub transform: Option<Transform>,
     /// FILES, PATTERN, FILE_FORMAT and the copy options.
     pub options: Options,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CopySource {
+    Files(StageLocation),
+    /// The arguments of `TABLE(DATA_SOURCE(TYPE => .., ..))`.
+    Records(Options),
+}
+
+impl CopyInto {
+    /// Fails if the source is not files.
+    pub fn location(&self) -> Result<&StageLocation> {
+        match &self.from {
+            CopySource::Files(location) => Ok(location),
+            CopySource::Records(_) => Err(Error::invalid("Only a pipe can load from DATA_SOURCE.")),
+        }
+    }
+}
+
+/// `COPY INTO @stage`
+#[derive(Clone, Debug)]
+pub struct Unload {
+    pub to: StageLocation,
+    pub from: UnloadSource,
+    pub partition_by: Option<ast::Expr>,
+    /// A bare HEADER is `HEADER = TRUE`.
+    pub options: Options,
+}
+
+#[derive(Clone, Debug)]
+pub enum UnloadSource {
+    Table(ObjectName),
+    Query(Box<ast::Query>),
 }
 
 /// `FROM (SELECT exprs FROM @stage alias)`.
@@ -317,4 +400,6 @@ pub enum StageRef {
     User,
     /// `@%table`
     Table(ObjectName),
+    /// A URL in place of a stage, whole, with an empty `path`. The statement's options give its credentials.
+    Url(String),
 }

@@ -150,7 +150,10 @@ fn a_pipe_keeps_its_copy_as_typed() {
     assert_eq!(transform.alias.as_deref(), Some("S"));
     let printed: Vec<_> = transform.exprs.iter().map(ToString::to_string).collect();
     assert_eq!(printed, ["$1:x::INT", "s.$2", "metadata$filename"]);
-    assert_eq!(parse_copy("copy into d..t").unwrap().from.stage, StageRef::Table(name("d.public.t")));
+    assert_eq!(
+        parse_copy("copy into d..t").unwrap().location().unwrap().stage,
+        StageRef::Table(name("d.public.t"))
+    );
 }
 
 #[test]
@@ -259,13 +262,12 @@ fn what_is_missing_is_named() {
         ("merge into t using s on true", "MERGE"),
         ("begin", "BEGIN"),
         ("create or replace secure materialized view v as select 1", "CREATE SECURE MATERIALIZED VIEW"),
-        ("create notification integration q type = queue", "CREATE NOTIFICATION INTEGRATION"),
+        ("create security integration q type = scim", "CREATE SECURITY INTEGRATION"),
         ("alter table t add column a int", "ALTER TABLE"),
         ("show primary keys in table t", "SHOW PRIMARY KEYS"),
         ("drop stream s", "DROP STREAM"),
         ("create table t clone u", "CLONE"),
         ("create table t (a int autoincrement)", "AUTOINCREMENT"),
-        ("copy into @s from t", "unloading"),
         ("copy into t from (select $1 from @s where $1 > 0)", "WHERE"),
         ("select $1 from @s/a.csv", "staged files"),
     ] {

@@ -147,7 +147,11 @@ impl Dialect {
             record.fields += 1;
             match self.field_delimiter_at(text, at) {
                 0 => {
-                    return Record { content_end: at, end: at + self.record_delimiter_at(text, at), ..record };
+                    return Record {
+                        content_end: at,
+                        end: at + self.record_delimiter_at(text, at),
+                        ..record
+                    };
                 }
                 length => (at, enclosed) = (at + length, false),
             }

@@ -43,7 +43,7 @@ impl LoadPlan {
     ) -> Result<Self> {
         let table = context.resolve(ObjectKind::Table, &copy.table)?;
         let TableProperties { columns, stage_file_format, stage_copy_options, .. } = table.definition()?;
-        let location = stages.resolve(context, &copy.from)?;
+        let location = stages.resolve(context, copy.location()?)?;
         let is_pipe = matches!(origin, Origin::Pipe(_));
 
         let mut given = copy.options.clone();

@@ -33,7 +33,7 @@ impl Pipes {
         if reconcile_interval.is_some() && !auto_ingest {
             return Err(Error::invalid("RECONCILE_INTERVAL needs AUTO_INGEST = TRUE."));
         }
-        if definition.copy.from.stage == StageRef::User {
+        if definition.copy.location()?.stage == StageRef::User {
             return Err(Error::invalid("A pipe cannot load from a user stage."));
         }
         if let Some(outcome) = context.check_create(ObjectKind::Pipe, create)? {
@@ -110,6 +110,8 @@ impl Pipes {
             (None, _) if if_exists => Ok(done),
             (None, _) => Err(Error::not_found("Pipe", context.qualify(ObjectKind::Pipe, &name)?)),
             (Some(pipe), PipeAction::Refresh(options)) => self.refresh(context, &pipe, options),
+            (Some(_), PipeAction::MarkLoaded(_)) => Err(Error::unsupported("MARK LOADED")),
+            (Some(_), PipeAction::ResetOffsets(_)) => Err(Error::unsupported("RESET OFFSETS")),
             (Some(_), PipeAction::Change(change)) => {
                 let scope = context.clone();
                 let commit = context.commit(move |tx| {

@@ -90,8 +90,9 @@ impl Pipes {
     /// The pipe's files, which can be watched and queued even while its table is missing.
     pub(super) fn source(&self, pipe: &Pipe) -> Result<Source, Halt> {
         let copy = parse_copy(&pipe.spec.copy).map_err(uncompilable)?;
+        let from = copy.location().map_err(uncompilable)?;
         let location =
-            self.stages.resolve(&self.context(&pipe.name, &pipe.owner), &copy.from).map_err(|error| {
+            self.stages.resolve(&self.context(&pipe.name, &pipe.owner), from).map_err(|error| {
                 let state = match error.code() {
                     ErrorCode::NotFound => "STOPPED_STAGE_DROPPED",
                     ErrorCode::TableNotFound => "STOPPED_MISSING_TABLE",

@@ -124,6 +124,7 @@ impl Stages {
                 let properties: TableProperties = table.definition()?;
                 internal(table.id, String::new(), properties.stage_file_format, properties.stage_copy_options)
             }
+            StageRef::Url(_) => return Err(Error::unsupported("a URL in place of a stage")),
             StageRef::Named(name) => {
                 let object = context.resolve(ObjectKind::Stage, name)?;
                 let StageSpec { url, file_format, copy_options } = object.definition()?;

@@ -72,7 +72,10 @@ impl Cursor<'_> {
             ObjectType::Pipe => Definition::Pipe(self.pipe_definition()?),
             ObjectType::User => Definition::User,
             ObjectType::Warehouse => Definition::Warehouse,
-            ObjectType::Role => return Err(Error::unsupported("CREATE ROLE")),
+            ObjectType::Integration(Some(of_type)) => Definition::Integration(of_type),
+            ObjectType::Role | ObjectType::Integration(None) => {
+                return Err(Error::unsupported(format!("CREATE {kind}")));
+            }
         };
         Ok(Create { name, mode, lifetime, definition, comment: options.take_text("COMMENT")?, options })
     }

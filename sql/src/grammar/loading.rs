@@ -1,6 +1,6 @@
 //! COPY INTO, and the stage locations and file URLs that it shares with PUT, GET, LIST and REMOVE.
 
-use moulin_types::{Error, ObjectName, Options, Result};
+use moulin_types::{Error, ObjectName, OptionValue, Options, Result};
 use sqlparser::ast::SelectItem;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -52,7 +52,7 @@ impl Cursor<'_> {
         let location = match self.path_text() {
             Some(text) if text.starts_with('@') => StageLocation::parse(text)?,
             Some(text) if text.contains("://") => {
-                return Err(Error::unsupported("a URL in place of a stage"));
+                StageLocation { stage: StageRef::Url(text.to_owned()), path: String::new() }
             }
             _ => return Err(self.unexpected()),
         };
@@ -78,17 +78,54 @@ impl Cursor<'_> {
     }
 
     /// What follows the word COPY.
-    pub(crate) fn copy_into(&mut self) -> Result<CopyInto> {
+    pub(super) fn copy(&mut self) -> Result<Statement> {
         self.refuse(&["FILES"], "COPY")?;
         self.expect("INTO")?;
         if self.path_text().is_some_and(|text| text.starts_with('@') || text.contains("://")) {
-            return Err(Error::unsupported("COPY INTO a location (unloading)"));
+            self.unload().map(|unload| Statement::Unload(Box::new(unload)))
+        } else {
+            self.load().map(|copy| Statement::Copy(Box::new(copy)))
         }
+    }
+
+    /// What follows the word COPY, where only a load will do.
+    pub(crate) fn copy_into(&mut self) -> Result<CopyInto> {
+        self.expect("INTO")?;
+        self.load()
+    }
+
+    fn unload(&mut self) -> Result<Unload> {
+        let to = self.location()?;
+        self.expect("FROM")?;
+        let from = match self.peek(0) {
+            Token::LParen => UnloadSource::Query(self.parenthesized(Self::query)?),
+            _ => UnloadSource::Table(self.name(ObjectType::Table)?),
+        };
+        let (mut options, mut partition_by) = (Options::default(), None);
+        loop {
+            self.more_options(&mut options, Token::Eq)?;
+            if partition_by.is_none() && self.eat("PARTITION BY") {
+                partition_by = Some(self.delegate(Parser::parse_expr)?);
+            } else if self.eat("HEADER") {
+                options.insert("HEADER", OptionValue::Word("TRUE".to_owned()))?;
+            } else {
+                return Ok(Unload { to, from, partition_by, options });
+            }
+        }
+    }
+
+    fn load(&mut self) -> Result<CopyInto> {
         let table = self.name(ObjectType::Table)?;
         let columns = self.optional_column_list()?;
         let mut options = Options::default();
         let (from, transform) = if !self.eat("FROM") {
-            (StageLocation { stage: StageRef::Table(table.clone()), path: String::new() }, None)
+            (
+                CopySource::Files(StageLocation {
+                    stage: StageRef::Table(table.clone()),
+                    path: String::new(),
+                }),
+                None,
+            )
         } else if self.peek(0) == &Token::LParen {
             let (from, transform) = self.parenthesized(|query| query.transform(&mut options))?;
             (from, Some(transform))
@@ -100,16 +137,21 @@ impl Cursor<'_> {
         Ok(CopyInto { table, columns, from, transform, options })
     }
 
-    fn copy_source(&mut self) -> Result<StageLocation> {
-        if self.sees("TABLE") {
-            return Err(Error::unsupported("COPY INTO from a table function"));
+    fn copy_source(&mut self) -> Result<CopySource> {
+        if !self.eat("TABLE") {
+            return self.location().map(CopySource::Files);
         }
-        self.location()
+        let mut arguments = Options::default();
+        self.parenthesized(|call| {
+            call.expect("DATA_SOURCE")?;
+            call.parenthesized(|list| list.more_options(&mut arguments, Token::RArrow))
+        })?;
+        Ok(CopySource::Records(arguments))
     }
 
     /// `SELECT .. FROM @stage [(FILE_FORMAT => .., PATTERN => ..)] [alias]`. The stage's arguments
     /// mean the same as COPY's options of the same names, and join them.
-    fn transform(&mut self, options: &mut Options) -> Result<(StageLocation, Transform)> {
+    fn transform(&mut self, options: &mut Options) -> Result<(CopySource, Transform)> {
         const CONTEXT: &str = "a COPY transform";
         self.expect("SELECT")?;
         self.refuse(&["DISTINCT", "TOP"], CONTEXT)?;

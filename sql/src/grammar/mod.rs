@@ -1,5 +1,6 @@
 //! The rules for each statement. A Snowflake statement that Moulin lacks is refused by name.
 
+mod alter;
 mod create;
 mod loading;
 mod table;
@@ -10,7 +11,7 @@ use sqlparser::tokenizer::Token;
 use crate::cursor::Cursor;
 use crate::statement::*;
 
-const KINDS: [(&str, ObjectType); 9] = [
+const KINDS: [(&str, ObjectType); 13] = [
     ("DATABASE", ObjectType::Database),
     ("SCHEMA", ObjectType::Schema),
     ("TABLE", ObjectType::Table),
@@ -20,6 +21,10 @@ const KINDS: [(&str, ObjectType); 9] = [
     ("USER", ObjectType::User),
     ("ROLE", ObjectType::Role),
     ("WAREHOUSE", ObjectType::Warehouse),
+    ("INTEGRATION", ObjectType::Integration(None)),
+    ("STORAGE INTEGRATION", ObjectType::Integration(Some(IntegrationType::Storage))),
+    ("NOTIFICATION INTEGRATION", ObjectType::Integration(Some(IntegrationType::Notification))),
+    ("KAFKA INTEGRATION", ObjectType::Integration(Some(IntegrationType::Kafka))),
 ];
 
 const OTHER_STATEMENTS: [&str; 17] = [
@@ -72,7 +77,7 @@ impl Cursor<'_> {
             ("USE", |c| c.use_object()),
             ("TRUNCATE", |c| c.truncate()),
             ("ALTER", |c| c.alter()),
-            ("COPY", |c| Ok(Statement::Copy(Box::new(c.copy_into()?)))),
+            ("COPY", |c| c.copy()),
             ("PUT", |c| {
                 Ok(Statement::Put(Put {
                     source: c.file_url()?,
@@ -218,43 +223,5 @@ impl Cursor<'_> {
         } else {
             return Err(self.other_kind("SHOW PARAMETERS IN"));
         })
-    }
-
-    fn alter(&mut self) -> Result<Statement> {
-        if self.eat("SESSION") {
-            self.property_change("ALTER SESSION").map(Statement::AlterSession)
-        } else if self.eat("USER") {
-            let if_exists = self.eat("IF EXISTS");
-            let own = self.sees("SET") || self.sees("UNSET");
-            let name = (!own).then(|| self.name(ObjectType::User)).transpose()?.map(|user| user.name);
-            self.refuse(
-                &["RENAME TO", "RESET PASSWORD", "ABORT ALL QUERIES", "ADD", "REMOVE", "ROTATE"],
-                "ALTER USER",
-            )?;
-            Ok(Statement::AlterUser { name, if_exists, change: self.property_change("ALTER USER")? })
-        } else if self.eat("PIPE") {
-            let if_exists = self.eat("IF EXISTS");
-            let name = self.name(ObjectType::Pipe)?;
-            self.refuse(&["MARK LOADED", "RESET OFFSETS", "RENAME TO"], "ALTER PIPE")?;
-            let action = if self.eat("REFRESH") {
-                PipeAction::Refresh(self.options()?)
-            } else {
-                PipeAction::Change(self.property_change("ALTER PIPE")?)
-            };
-            Ok(Statement::AlterPipe { name, if_exists, action })
-        } else {
-            Err(self.other_kind("ALTER"))
-        }
-    }
-
-    fn property_change(&mut self, context: &str) -> Result<PropertyChange> {
-        self.refuse(&["SET TAG", "UNSET TAG"], context)?;
-        if self.eat("UNSET") {
-            return self.comma_separated(Self::identifier).map(PropertyChange::Unset);
-        }
-        self.expect("SET")?;
-        let start = self.index();
-        let options = self.options()?;
-        if self.index() == start { Err(self.unexpected()) } else { Ok(PropertyChange::Set(options)) }
     }
 }

@@ -18,7 +18,7 @@ use super::sql::{Cell, FromCell, Row, ToParam, integer_cell, to_json};
 pub struct ObjectId(pub u64);
 
 impl ObjectId {
-    /// The parent of databases, users and warehouses.
+    /// The parent of databases, users, warehouses and integrations.
     pub const ACCOUNT: Self = Self(0);
 }
 
@@ -40,10 +40,12 @@ pub enum ObjectKind {
     Pipe,
     User,
     Warehouse,
+    Sequence,
+    Integration,
 }
 
 impl ObjectKind {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::Database,
         Self::Schema,
         Self::Table,
@@ -52,6 +54,8 @@ impl ObjectKind {
         Self::Pipe,
         Self::User,
         Self::Warehouse,
+        Self::Sequence,
+        Self::Integration,
     ];
 
     /// The kind as it starts a message. The catalog stores this text, so it must not change.
@@ -65,6 +69,8 @@ impl ObjectKind {
             Self::Pipe => "Pipe",
             Self::User => "User",
             Self::Warehouse => "Warehouse",
+            Self::Sequence => "Sequence",
+            Self::Integration => "Integration",
         }
     }
 }

@@ -1,0 +1,95 @@
+//! ALTER, for every kind of object.
+
+use moulin_types::{Error, Result};
+use sqlparser::tokenizer::Token;
+
+use crate::cursor::Cursor;
+use crate::statement::*;
+
+impl Cursor<'_> {
+    pub(super) fn alter(&mut self) -> Result<Statement> {
+        if self.eat("SESSION") {
+            return self.property_change("ALTER SESSION").map(Statement::AlterSession);
+        }
+        let kind = self.kind("ALTER")?;
+        let if_exists = self.eat("IF EXISTS");
+        if kind == ObjectType::User {
+            return self.alter_user(if_exists);
+        }
+        let name = self.name(kind)?;
+        match kind {
+            ObjectType::Table if self.eat("REPLAY ERRORS") => {
+                Ok(Statement::ReplayErrors { table: name, if_exists })
+            }
+            ObjectType::Pipe => Ok(Statement::AlterPipe { name, if_exists, action: self.pipe_action()? }),
+            ObjectType::Stage | ObjectType::FileFormat | ObjectType::Integration(_) => {
+                Ok(Statement::Alter { kind, name, if_exists, action: self.alter_action(kind)? })
+            }
+            _ => Err(Error::unsupported(format!("ALTER {kind}"))),
+        }
+    }
+
+    fn alter_user(&mut self, if_exists: bool) -> Result<Statement> {
+        let own = self.sees("SET") || self.sees("UNSET");
+        let name = (!own).then(|| self.name(ObjectType::User)).transpose()?.map(|user| user.name);
+        self.refuse(
+            &["RENAME TO", "RESET PASSWORD", "ABORT ALL QUERIES", "ADD", "REMOVE", "ROTATE"],
+            "ALTER USER",
+        )?;
+        Ok(Statement::AlterUser { name, if_exists, change: self.property_change("ALTER USER")? })
+    }
+
+    fn alter_action(&mut self, kind: ObjectType) -> Result<AlterAction> {
+        Ok(if self.eat("RENAME TO") {
+            AlterAction::RenameTo(self.name(kind)?)
+        } else if kind == ObjectType::Stage && self.eat("REFRESH") {
+            AlterAction::Refresh(self.options()?)
+        } else {
+            AlterAction::Change(self.property_change(&format!("ALTER {kind}"))?)
+        })
+    }
+
+    fn pipe_action(&mut self) -> Result<PipeAction> {
+        self.refuse(&["RENAME TO"], "ALTER PIPE")?;
+        Ok(if self.eat("REFRESH") {
+            PipeAction::Refresh(self.options()?)
+        } else if self.eat("MARK LOADED") {
+            PipeAction::MarkLoaded(self.options()?)
+        } else if self.eat("RESET OFFSETS") {
+            self.expect("TO")?;
+            PipeAction::ResetOffsets(self.offset_target()?)
+        } else {
+            PipeAction::Change(self.property_change("ALTER PIPE")?)
+        })
+    }
+
+    fn offset_target(&mut self) -> Result<OffsetTarget> {
+        let offset = |pair: &mut Self| {
+            let partition = pair.count()?;
+            pair.expect_token(Token::Eq)?;
+            Ok((partition, pair.count()?))
+        };
+        Ok(if self.eat("EARLIEST") {
+            OffsetTarget::Earliest
+        } else if self.eat("LATEST") {
+            OffsetTarget::Latest
+        } else if self.eat("TIMESTAMP") {
+            OffsetTarget::Timestamp(self.string()?)
+        } else if self.eat("GROUP") {
+            OffsetTarget::Group(self.string()?)
+        } else {
+            OffsetTarget::Offsets(self.parenthesized(|list| list.comma_separated(offset))?)
+        })
+    }
+
+    pub(super) fn property_change(&mut self, context: &str) -> Result<PropertyChange> {
+        self.refuse(&["SET TAG", "UNSET TAG"], context)?;
+        if self.eat("UNSET") {
+            return self.comma_separated(Self::identifier).map(PropertyChange::Unset);
+        }
+        self.expect("SET")?;
+        let start = self.index();
+        let options = self.options()?;
+        if self.index() == start { Err(self.unexpected()) } else { Ok(PropertyChange::Set(options)) }
+    }
+}
