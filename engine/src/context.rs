@@ -146,7 +146,11 @@ impl StatementContext {
         match kind {
             ObjectKind::Database | ObjectKind::User | ObjectKind::Warehouse | ObjectKind::Integration => {}
             ObjectKind::Schema => full.schema = Some(database(&name.schema)?),
-            ObjectKind::Table | ObjectKind::Stage | ObjectKind::FileFormat | ObjectKind::Pipe => {
+            ObjectKind::Table
+            | ObjectKind::Stage
+            | ObjectKind::FileFormat
+            | ObjectKind::Pipe
+            | ObjectKind::Sequence => {
                 full.database = Some(database(&name.database)?);
                 let schema = name.schema.as_ref().or(self.state.schema.as_ref()).cloned();
                 full.schema = Some(schema.ok_or_else(|| missing(ErrorCode::NoCurrentSchema, "schema"))?);
