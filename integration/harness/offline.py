@@ -1,8 +1,14 @@
-"""Importing this keeps Snowflake's clients on this machine. It must come before any of them is imported."""
+"""Importing this keeps the clients and the server on this machine. It must come before any is imported."""
 
 import os
 
+# Whoever runs the tests may have real cloud credentials and endpoints.
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "IDENTITY_"))]:
+    del os.environ[name]
+
 os.environ.update(
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     # The connectors otherwise probe the clouds' metadata addresses, and 5.x has no other way to stop that.
     SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
     AWS_EC2_METADATA_DISABLED="true",
