@@ -55,7 +55,16 @@ def test_output_formats(sql):
         PARSE_JSON('{"k": [1]}') AS v, 'NaN'::FLOAT AS f"""
     assert sql(query) == 'N,S,E,Z,T,D,V,F\n1.50,"a,""b""","",,true,2024-01-02,"{""k"":[1]}",NaN\n'
     assert json.loads(sql(query, "json")) == [
-        {"N": 1.5, "S": 'a,"b"', "E": "", "Z": None, "T": True, "D": "2024-01-02", "V": {"k": [1]}, "F": "NaN"}
+        {
+            "N": 1.5,
+            "S": 'a,"b"',
+            "E": "",
+            "Z": None,
+            "T": True,
+            "D": "2024-01-02",
+            "V": {"k": [1]},
+            "F": "NaN",
+        }
     ]
     assert json.loads(sql("SELECT 1 WHERE FALSE", "json")) == []
     assert sql(r"SELECT 7 AS number, 'a\x1b' AS text", "table").splitlines() == [
@@ -107,12 +116,18 @@ def test_put_and_get(sql, run, server, database, tmp_path):
     sql("CREATE TABLE t (n INT)")
     for status in ["UPLOADED", "SKIPPED"]:
         rows = json.loads(sql("PUT file://*.csv* @%t/in", "json"))
-        assert [(row["target"], row["status"]) for row in rows] == [("a b.csv.gz", status), ("c.csv.gz", status)]
+        assert [(row["target"], row["status"]) for row in rows] == [
+            ("a b.csv.gz", status),
+            ("c.csv.gz", status),
+        ]
     assert sql("COPY INTO t; SELECT SUM(n) FROM t").endswith("\n6\n")
     sql("GET @%t file://out/new")
     assert gzip.decompress((tmp_path / "out/new/a b.csv.gz").read_bytes()) == b"1\n2\n"
     sql("PUT file://c.csv.gz @%t/again")
-    for statement, reason in [("PUT file://none @%t", "no file matches"), ("GET @%t file://out", "same name")]:
+    for statement, reason in [
+        ("PUT file://none @%t", "no file matches"),
+        ("GET @%t file://out", "same name"),
+    ]:
         refused = run("--data", server.data_dir, "--database", database, "-q", statement)
         assert (refused.returncode, reason in refused.stderr) == (1, True)
 

@@ -368,7 +368,9 @@ def test_a_request_sent_again_runs_once(server, client, database):
 def test_a_dropped_connection_leaves_its_statement_running(server, client, database):
     client.run("CREATE TABLE t (n INT)")
     session, request_id = Raw(server), uuid.uuid4()
-    script = f"CREATE TABLE {database}.public.started (n INT); INSERT INTO {database}.public.t {count_pairs(5000)}"
+    script = (
+        f"CREATE TABLE {database}.public.started (n INT); INSERT INTO {database}.public.t {count_pairs(5000)}"
+    )
     body = {"sqlText": script, "parameters": {"MULTI_STATEMENT_COUNT": 2}}
     connection = session.send(f"{QUERY}?requestId={request_id}", body)
     eventually(lambda: len(client.rows("SHOW TABLES")), 2)

@@ -163,7 +163,9 @@ def test_random_queries_agree_with_duckdb(client, seed):
     for table in TABLES:
         rows = list(table_rows(rng, table))
         # Several inserts make several partitions, of which filters prune some.
-        inserts = [f"INSERT INTO {table} VALUES {', '.join(rows[at : at + 6])}" for at in range(0, len(rows), 6)]
+        inserts = [
+            f"INSERT INTO {table} VALUES {', '.join(rows[at : at + 6])}" for at in range(0, len(rows), 6)
+        ]
         for statement in [f"CREATE TABLE {table} ({COLUMNS})", *inserts]:
             client.run(statement)
             reference.execute(statement)
