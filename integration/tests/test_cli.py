@@ -84,7 +84,8 @@ def test_a_long_result_is_printed_whole(sql):
 
 def test_a_script_stops_at_its_first_error(run, tmp_path):
     (tmp_path / "script.sql").write_text(
-        "CREATE DATABASE d; CREATE TABLE t (s TEXT);\nINSERT INTO t VALUES (';'); -- ;\nSELECT nope;\nDROP TABLE t"
+        "CREATE DATABASE d; CREATE TABLE t (s TEXT);\n"
+        "INSERT INTO t VALUES (';'); -- ;\nSELECT nope;\nDROP TABLE t"
     )
     failed = run("-f", "script.sql")
     assert failed.returncode == 1

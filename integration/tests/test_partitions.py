@@ -257,7 +257,8 @@ def test_a_filter_skips_partitions_without_opening_them(client, server, inbox, t
 
     def lines(year: int) -> str:
         return "".join(
-            f"{year},{year}.25,{year}.5,y{year},{year}-06-01,{year}-06-01 12:00:00,{rng.randbytes(20).hex()}\n"
+            f"{year},{year}.25,{year}.5,y{year},{year}-06-01,{year}-06-01 12:00:00,"
+            f"{rng.randbytes(20).hex()}\n"
             for _ in range(3000)
         )
 
