@@ -8,6 +8,7 @@ import pytest
 
 from harness.services.aws import Minio, Moto
 from harness.services.azure import Azurite
+from harness.services.gcs import FakeGcs
 from harness.services.process import Service
 from harness.services.proxy import FaultProxy, HttpMock
 
@@ -35,6 +36,11 @@ def minio(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Minio]:
 @pytest.fixture(scope="session")
 def azurite(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Azurite]:
     yield from run_service(Azurite, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def gcs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[FakeGcs]:
+    yield from run_service(FakeGcs, tmp_path_factory)
 
 
 @pytest.fixture
