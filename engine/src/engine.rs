@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use moulin_config::Settings;
-use moulin_query::{Arguments, QueryRuntime};
-use moulin_sql::Statement;
-use moulin_storage::Store;
+use moulin_query::{Arguments, PathFunction, QueryRuntime, Table, TableRef};
+use moulin_sql::{StageLocation, Statement};
+use moulin_storage::{Reader, Store};
 use moulin_types::{ObjectName, Result, Rows, TypedValue};
 use parking_lot::RwLock;
 
@@ -19,6 +19,28 @@ pub trait Extension: Send + Sync {
     /// Runs a statement that the engine does not know. It is never interrupted from outside: long work
     /// watches [`StatementContext::cancel`], and commits through [`StatementContext::commit`].
     async fn execute(&self, context: &StatementContext, statement: &Statement) -> Option<Result<Outcome>>;
+
+    /// Whatever a FROM clause names that is not a plain table, such as a stage or a view of
+    /// INFORMATION_SCHEMA. `reader` has the statement's version of the catalog. It may block.
+    fn table(
+        &self,
+        _context: &StatementContext,
+        _reader: &Reader,
+        _table: &TableRef,
+    ) -> Result<Option<Table>> {
+        Ok(None)
+    }
+
+    /// A function such as `GET_PRESIGNED_URL(@stage, path, arguments)`. It may block.
+    fn path_function(
+        &self,
+        _context: &StatementContext,
+        _name: &str,
+        _stage: &StageLocation,
+        _arguments: &Arguments,
+    ) -> Result<Option<PathFunction>> {
+        Ok(None)
+    }
 
     /// The rows of `TABLE(name(..))`. It may block.
     fn table_function(

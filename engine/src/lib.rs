@@ -22,7 +22,10 @@ mod users;
 pub use context::StatementContext;
 pub use ddl::{Created, Listed, TableProperties, dated_text_columns, text_columns};
 pub use engine::{Engine, Extension};
-pub use moulin_query::{Arguments, BindContext};
+pub use moulin_query::{
+    Arguments, BindContext, ColumnRead, PathFunction, RowSource, SourceBatches, SourceColumn, SourceRead,
+    Table, TableRef,
+};
 pub use outcome::{Body, Download, Outcome, StatementKind, Upload};
 pub use parameters::{ParameterValue, Parameters};
 pub use session::{Request, Session, SessionStart, SessionState};

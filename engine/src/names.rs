@@ -1,15 +1,17 @@
 //! The tables and functions that a query can name.
 
-use moulin_query::{Arguments, Names};
-use moulin_storage::{ObjectId, ObjectKind, ReadGuard, Reader, TableSnapshot};
+use moulin_query::{Arguments, Names, PathFunction, Table, TableRef};
+use moulin_sql::StageLocation;
+use moulin_storage::{ObjectId, ObjectKind, ReadGuard, Reader};
 use moulin_types::{Error, ObjectName, Result, Rows, SqlType, TypedValue, Value};
 use parking_lot::Mutex;
 
-use crate::StatementContext;
 use crate::session::PUBLIC_SCHEMA;
+use crate::{Extension, StatementContext};
 
 /// Any account name is accepted at login; this is the one that the server gives itself.
 const ACCOUNT: &str = "MOULIN";
+const INFORMATION_SCHEMA: &str = "INFORMATION_SCHEMA";
 
 pub(crate) struct CatalogNames<'a> {
     context: &'a StatementContext,
@@ -41,6 +43,16 @@ impl<'a> CatalogNames<'a> {
         Ok(None)
     }
 
+    /// The answer of the first extension that has one.
+    fn ask<T>(&self, question: impl Fn(&dyn Extension) -> Result<Option<T>>) -> Result<Option<T>> {
+        self.context
+            .engine()
+            .extensions()
+            .iter()
+            .find_map(|extension| question(&**extension).transpose())
+            .transpose()
+    }
+
     fn last_query_id(&self, function: &str, arguments: &Arguments) -> Result<Option<String>> {
         let position = match arguments.assign(function, ["NUM"])? {
             [None] => Some(-1),
@@ -54,17 +66,30 @@ impl<'a> CatalogNames<'a> {
 }
 
 impl Names for CatalogNames<'_> {
-    fn table(&self, name: &ObjectName) -> Result<TableSnapshot> {
+    fn table(&self, table: &TableRef) -> Result<Table> {
         let reader = self.reader.lock();
-        reader.snapshot(self.search(&reader, name)?.ok_or_else(|| Error::not_found("Object", name))?)
+        let extended = || self.ask(|extension| extension.table(self.context, &reader, table));
+        let TableRef::Named(name) = table else {
+            return extended()?.ok_or_else(|| Error::unsupported("this kind of table"));
+        };
+        let found = match name.schema.as_deref() {
+            Some(INFORMATION_SCHEMA) => extended()?,
+            _ => self.search(&reader, name)?.map(|id| reader.snapshot(id)).transpose()?.map(Table::Stored),
+        };
+        found.ok_or_else(|| Error::not_found("Object", name))
     }
 
     fn table_function(&self, name: &ObjectName, arguments: &Arguments) -> Result<Option<Rows>> {
-        let extensions = self.context.engine().extensions();
-        extensions
-            .iter()
-            .find_map(|extension| extension.table_function(self.context, name, arguments).transpose())
-            .transpose()
+        self.ask(|extension| extension.table_function(self.context, name, arguments))
+    }
+
+    fn path_function(
+        &self,
+        name: &str,
+        stage: &StageLocation,
+        arguments: &Arguments,
+    ) -> Result<Option<PathFunction>> {
+        self.ask(|extension| extension.path_function(self.context, name, stage, arguments))
     }
 
     fn session_function(&self, name: &str, arguments: &Arguments) -> Result<Option<TypedValue>> {
@@ -79,15 +104,7 @@ impl Names for CatalogNames<'_> {
             "CURRENT_ACCOUNT" => Some(ACCOUNT),
             "CURRENT_VERSION" => Some(env!("CARGO_PKG_VERSION")),
             "LAST_QUERY_ID" => return text(self.last_query_id(name, arguments)?.as_deref()),
-            _ => {
-                let extensions = self.context.engine().extensions();
-                return extensions
-                    .iter()
-                    .find_map(|extension| {
-                        extension.session_function(self.context, name, arguments).transpose()
-                    })
-                    .transpose();
-            }
+            _ => return self.ask(|extension| extension.session_function(self.context, name, arguments)),
         };
         arguments.assign(name, [])?;
         text(current)

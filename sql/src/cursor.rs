@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use moulin_types::{Error, ObjectName, Result};
 use sqlparser::ast::{self, VisitMut};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 use crate::dialect::BoundedDialect;
-use crate::lexer::{FILE_SCHEME, Tokens, starts_with_ignoring_case, syntax_error};
+use crate::lexer::{FILE_SCHEME, Tokens, keyword, starts_with_ignoring_case, syntax_error};
 use crate::{ObjectType, limits, names};
 
 const SHOWN_CHARS_MAX: usize = 80;
@@ -143,8 +144,8 @@ impl<'a> Cursor<'a> {
         let start = self.index();
         let outcome = rule(&mut self.parser);
         // sqlparser takes a bare path for a name.
-        if (start..self.index()).any(|index| is_bare_path(&self.parser.token_at(index).token)) {
-            return Err(Error::unsupported("a query on staged files outside COPY INTO"));
+        if let Some(index) = (start..self.index()).find(|&index| self.is_misplaced_path(index)) {
+            return Err(self.unexpected_at(index));
         }
         match outcome {
             Ok(tree) => limits::bound_depth(tree),
@@ -157,6 +158,15 @@ impl<'a> Cursor<'a> {
                 Err(self.unexpected_at(blamed.unwrap_or(fallback)))
             }
         }
+    }
+
+    /// A stage may stand only where a table or an argument can start.
+    fn is_misplaced_path(&self, index: usize) -> bool {
+        let (token, before) =
+            (&self.parser.token_at(index).token, self.parser.token_at(index.saturating_sub(1)));
+        let may_follow = matches!(before.token, Token::LParen | Token::Comma)
+            || matches!(keyword(before), Keyword::FROM | Keyword::JOIN);
+        is_bare_path(token) && !(may_follow && token.to_string().starts_with('@'))
     }
 
     pub(crate) fn query(&mut self) -> Result<Box<ast::Query>> {

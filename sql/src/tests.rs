@@ -269,7 +269,6 @@ fn what_is_missing_is_named() {
         ("create table t clone u", "CLONE"),
         ("create table t (a int autoincrement)", "AUTOINCREMENT"),
         ("copy into t from (select $1 from @s where $1 > 0)", "WHERE"),
-        ("select $1 from @s/a.csv", "staged files"),
     ] {
         assert_eq!(parse(statement).unwrap_err().code(), Error::unsupported("").code(), "{statement}");
         assert_refused(statement, feature);

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use moulin_sql::ast;
-use moulin_storage::TableSnapshot;
+use moulin_sql::{StageLocation, ast};
 use moulin_types::{Error, ObjectName, Result, Rows, TextFormats, TypedValue};
 
 use crate::bind::Binder;
+use crate::{PathFunction, RowSource, Table, TableRef};
 
 /// The one place where a query's names are resolved.
 pub trait Names: Send + Sync {
     /// Every table of one statement must come from the same catalog version.
-    fn table(&self, name: &ObjectName) -> Result<TableSnapshot>;
+    fn table(&self, table: &TableRef) -> Result<Table>;
 
     /// The rows of `TABLE(name(..))`, or `None` if there is no such function.
     fn table_function(&self, name: &ObjectName, arguments: &Arguments) -> Result<Option<Rows>>;
@@ -19,6 +19,14 @@ pub trait Names: Send + Sync {
     /// The value of a function that depends on the session or the catalog, such as `CURRENT_DATABASE()`,
     /// or `None` if there is no such function. `name` is upper-case.
     fn session_function(&self, name: &str, arguments: &Arguments) -> Result<Option<TypedValue>>;
+
+    /// `name(@stage, path, arguments)` for any path, or `None` if there is no such function.
+    fn path_function(
+        &self,
+        name: &str,
+        stage: &StageLocation,
+        arguments: &Arguments,
+    ) -> Result<Option<PathFunction>>;
 }
 
 /// The constant arguments of a table or session function.
@@ -76,5 +84,10 @@ impl BindContext<'_> {
     /// Evaluates an expression that reads no column, such as a column's DEFAULT.
     pub fn constant(&self, expr: &ast::Expr) -> Result<TypedValue> {
         Binder::new(self).constant(expr)
+    }
+
+    /// Fails unless a query could compute every column of the source.
+    pub fn check_source(&self, source: Arc<dyn RowSource>) -> Result<()> {
+        Binder::new(self).open_table(Table::Source(source)).map(drop)
     }
 }

@@ -11,10 +11,14 @@ mod functions;
 mod lower;
 mod runtime;
 mod scan;
+mod source;
 mod transform;
 mod tree;
 mod typing;
 
 pub use context::{Arguments, BindContext, Names};
 pub use runtime::{ColumnSource, Plan, QueryRuntime, TargetColumn};
+pub use source::{
+    ColumnRead, PathFunction, RowSource, SourceBatches, SourceColumn, SourceRead, Table, TableRef,
+};
 pub use transform::{RowTransform, TransformError};

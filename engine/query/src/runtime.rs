@@ -113,7 +113,7 @@ impl QueryRuntime {
         }
         Ok(Plan {
             columns,
-            logical: lower_query(&self.store, &query.relation, &values)?,
+            logical: lower_query(&self.store, &query.relation, &values, &binder.members)?,
             wait: binder.wait,
             session: Arc::clone(&self.session),
             handle: self.handle.clone(),

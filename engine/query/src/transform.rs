@@ -3,13 +3,12 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::ident;
 use datafusion::physical_expr::PhysicalExpr;
 use moulin_sql::{ast, fold};
-use moulin_types::form::to_form;
 use moulin_types::{Error, Result, SqlType};
 
 use crate::BindContext;
@@ -17,6 +16,7 @@ use crate::bind::{Binder, Scope};
 use crate::error::from_datafusion;
 use crate::functions::semi_structured::parse_json;
 use crate::lower::{self, Columns, Lowered};
+use crate::scan::conform;
 use crate::tree::Scalar;
 
 /// Compiled expressions. One is shared by every worker of a load.
@@ -91,22 +91,12 @@ impl RowTransform {
     /// Evaluates every expression. `batch` has one column for each input, by position, in either form.
     /// Whether a row fails never depends on the other rows, so slicing a failed batch finds the bad ones.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>, TransformError> {
-        let batch = self.conform(batch).map_err(|error| TransformError { output: 0, error })?;
+        let batch = conform(batch, &self.input_types, &self.schema)
+            .map_err(|error| TransformError { output: 0, error })?;
         let evaluate = |(output, expr): (usize, &Arc<dyn PhysicalExpr>)| {
             let array = expr.evaluate(&batch).and_then(|value| value.into_array(batch.num_rows()));
             array.map_err(|cause| TransformError { output, error: from_datafusion(cause) })
         };
         self.outputs.iter().enumerate().map(evaluate).collect()
-    }
-
-    fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let arrays = self.input_types.iter().zip(batch.columns());
-        let arrays = arrays.map(|(sql_type, array)| to_form(*sql_type, array, sql_type.safe_form()));
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(
-            Arc::clone(&self.schema),
-            arrays.collect::<Result<_>>()?,
-            &options,
-        )?)
     }
 }

@@ -7,7 +7,7 @@ use moulin_sql::fold;
 use moulin_types::{Error, ErrorCode, Result, SqlType, TypedValue, Value};
 
 use super::scope::name_parts;
-use super::{Binder, Scope, brief, evaluate, refuse};
+use super::{Binder, Scope, brief, refuse};
 use crate::Arguments;
 use crate::functions::{self, Call, Function, Syntax};
 use crate::tree::Scalar;
@@ -17,7 +17,10 @@ impl Binder<'_> {
         let (args, distinct) = argument_list(call)?;
         let name = name_parts(&call.name)?.join(".");
         let Some(function) = functions::find(&name) else {
-            return self.statement_function(&name, call, scope);
+            return match self.path_function(&name, args, scope)? {
+                Some(value) => Ok(value),
+                None => self.statement_function(&name, call, scope),
+            };
         };
         let is_aggregate = function.syntax == Syntax::Aggregate;
         if distinct && !is_aggregate {
@@ -128,29 +131,11 @@ impl Binder<'_> {
         refuse([(distinct || matches!(call.args, ast::FunctionArguments::Subquery(_)), &brief(call))])?;
         let mut arguments = Arguments::default();
         for arg in args {
-            let (name, expr) = match arg {
-                FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) if arguments.named.is_empty() => {
-                    (None, expr)
-                }
-                FunctionArg::Named {
-                    name,
-                    arg: FunctionArgExpr::Expr(expr),
-                    operator: ast::FunctionArgOperator::RightArrow,
-                }
-                | FunctionArg::ExprNamed {
-                    name: Expr::Identifier(name),
-                    arg: FunctionArgExpr::Expr(expr),
-                    operator: ast::FunctionArgOperator::RightArrow,
-                } => (Some(fold(name)), expr),
-                _ => {
-                    return Err(Error::invalid(format!(
-                        "invalid argument [{}] for function [{}]",
-                        brief(arg),
-                        call.name
-                    )));
-                }
-            };
-            let value = evaluate(&self.expr(expr, scope)?, expr)?;
+            let (name, expr) = named_argument(arg, &format!("function [{}]", call.name))?;
+            if name.is_none() && !arguments.named.is_empty() {
+                return Err(invalid_argument(arg, &format!("function [{}]", call.name)));
+            }
+            let value = self.constant_argument(expr, scope)?;
             match name {
                 Some(name) => arguments.named.push((name, value)),
                 None => arguments.positional.push(value),
@@ -234,6 +219,25 @@ fn argument_list(call: &ast::Function) -> Result<(&[FunctionArg], bool)> {
         Some(clause) => Err(Error::unsupported(brief(clause))),
         None => Ok((args, *duplicate_treatment == Some(ast::DuplicateTreatment::Distinct))),
     }
+}
+
+/// An argument's value, and its name if it is written `name => value`.
+pub(super) fn named_argument<'a>(arg: &'a FunctionArg, callee: &str) -> Result<(Option<String>, &'a Expr)> {
+    use ast::FunctionArgOperator::RightArrow;
+    match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok((None, expr)),
+        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(expr), operator: RightArrow }
+        | FunctionArg::ExprNamed {
+            name: Expr::Identifier(name),
+            arg: FunctionArgExpr::Expr(expr),
+            operator: RightArrow,
+        } => Ok((Some(fold(name)), expr)),
+        _ => Err(invalid_argument(arg, callee)),
+    }
+}
+
+pub(super) fn invalid_argument(arg: &FunctionArg, callee: &str) -> Error {
+    Error::invalid(format!("invalid argument [{}] for {callee}", brief(arg)))
 }
 
 fn unknown(name: &str) -> Error {

@@ -302,7 +302,8 @@ impl Binder<'_> {
                 self.expr(key, scope)
             }
         };
-        let steps = path.path.iter().map(step).collect::<Result<_>>()?;
+        let steps: Vec<_> = path.path.iter().map(step).collect::<Result<_>>()?;
+        let root = self.narrow_to_member(root, &steps);
         semi_structured::follow(&self.typer, root, steps)
     }
 

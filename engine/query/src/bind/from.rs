@@ -1,13 +1,13 @@
 //! The FROM clause: tables, table functions, derived tables and joins.
 
-use std::rc::Rc;
-
 use datafusion::logical_expr::Operator;
 use moulin_sql::{ast, fold, object_name};
 use moulin_types::{Error, ErrorCode, ObjectName, Result, SqlType};
 
 use super::scope::{Entry, invalid_identifier, simple_name};
+use super::source::BoundTable;
 use super::{Binder, BoundQuery, Output, Scope, brief, refuse};
+use crate::TableRef;
 use crate::tree::{JoinKind, Relation, Scalar};
 
 /// Rows, and the names of their columns.
@@ -94,7 +94,14 @@ impl Binder<'_> {
                 JoinKind::Full => self.typer.coalesce(vec![a, b])?,
                 _ => a,
             };
-            columns.push(Entry { table: Vec::new(), name, position: None, value, needs_table: false });
+            columns.push(Entry {
+                table: Vec::new(),
+                name,
+                position: None,
+                value,
+                needs_table: false,
+                hidden: false,
+            });
         }
         columns.extend(left_scope.columns.into_iter().chain(right_scope.columns));
         let scope = Scope { columns, sequence: left_scope.sequence.or(right_scope.sequence), ..left_scope };
@@ -106,7 +113,7 @@ impl Binder<'_> {
     }
 
     fn table<'s>(&mut self, factor: &ast::TableFactor, outer: Option<&'s Scope<'s>>) -> Result<Source<'s>> {
-        let (mut table, mut sequence) = (Vec::new(), None);
+        let (mut table, mut sequence, mut hidden) = (Vec::new(), None, Vec::new());
         let (mut query, alias) = match factor {
             ast::TableFactor::Table {
                 name,
@@ -121,18 +128,22 @@ impl Binder<'_> {
                 index_hints,
             } => {
                 refuse([
-                    (args.is_some(), &format!("{name}(..) outside TABLE(..)")),
                     (!with_hints.is_empty() || !index_hints.is_empty(), "table hints"),
                     (version.is_some(), "time travel"),
                     (*with_ordinality, "WITH ORDINALITY"),
                     (!partitions.is_empty(), "PARTITION"),
                     (json_path.is_some(), "a path after a table"),
                     (sample.is_some(), "SAMPLE"),
-                    (name.to_string().trim_start_matches('\'').starts_with('@'), "SELECT from a stage"),
                 ])?;
-                let name = object_name(name)?;
-                let query = self.named_table(&name)?;
-                table = [name.database, name.schema, Some(name.name)].into_iter().flatten().collect();
+                let query;
+                (query, hidden) = match self.table_ref(name, args.as_ref())? {
+                    TableRef::Named(name) => {
+                        let bound = self.named_table(&name)?;
+                        table = [name.database, name.schema, Some(name.name)].into_iter().flatten().collect();
+                        bound
+                    }
+                    other => self.open_table(self.context.names.table(&other)?)?,
+                };
                 (query, alias)
             }
             ast::TableFactor::Derived { lateral, subquery, alias, sample } => {
@@ -168,36 +179,27 @@ impl Binder<'_> {
         if let Some(alias) = alias {
             table = vec![apply_alias(alias, &mut query.outputs)?];
         }
-        Ok((query.relation, Scope { sequence, ..Scope::of_table(&table, query.outputs, outer) }))
+        let scope = Scope::of_table(&table, query.outputs, outer).with_hidden(&table, hidden);
+        Ok((query.relation, Scope { sequence, ..scope }))
     }
 
-    fn named_table(&mut self, name: &ObjectName) -> Result<BoundQuery> {
+    fn named_table(&mut self, name: &ObjectName) -> Result<BoundTable> {
         let cte = self.ctes.iter().rev().find(|(cte, _)| name.schema.is_none() && *cte == name.name);
         if let Some((_, query)) = cte {
             let BoundQuery { relation, outputs } = query.clone();
             self.count_copy(relation.size())?;
             // Each use has columns of its own, so that a CTE can be joined with itself.
             let (columns, outputs) = self.store(outputs);
-            return Ok(BoundQuery { relation: relation.project(columns), outputs });
+            return Ok((BoundQuery { relation: relation.project(columns), outputs }, Vec::new()));
         }
-        let snapshot = match self.context.names.table(name) {
+        match self.context.names.table(&TableRef::Named(name.clone())) {
             Err(error) if *name == ObjectName::bare("DUAL") && !error.is_transient() => {
                 let outputs = vec![Output { name: "COLUMN1".to_owned(), value: Scalar::null(SqlType::Null) }];
                 let (columns, outputs) = self.store(outputs);
-                return Ok(BoundQuery { relation: Relation::Unit.project(columns), outputs });
+                Ok((BoundQuery { relation: Relation::Unit.project(columns), outputs }, Vec::new()))
             }
-            snapshot => snapshot?,
-        };
-        let (mut columns, mut outputs) = (Vec::new(), Vec::new());
-        for column in &snapshot.schema.columns {
-            let id = self.new_column();
-            columns.push(id);
-            outputs.push(Output {
-                name: column.name.clone(),
-                value: Scalar::column(id, column.sql_type, column.nullable),
-            });
+            table => self.open_table(table?),
         }
-        Ok(BoundQuery { relation: Relation::Table { snapshot: Rc::new(snapshot), columns }, outputs })
     }
 
     fn table_function(&mut self, name: &ObjectName, function: &ast::Function) -> Result<BoundQuery> {

@@ -11,6 +11,7 @@ mod literal;
 mod query;
 mod scope;
 mod select;
+mod source;
 mod subquery;
 mod values;
 
@@ -23,7 +24,7 @@ use moulin_types::{Error, ErrorCode, Result, SqlType, TypedValue, Value, excerpt
 
 use crate::BindContext;
 use crate::lower;
-use crate::tree::{ColumnId, Relation, Scalar};
+use crate::tree::{ColumnId, Members, Relation, Scalar};
 use crate::typing::Typer;
 
 pub(crate) use scope::Scope;
@@ -38,6 +39,9 @@ pub(crate) struct Binder<'a> {
     pub typer: Typer,
     /// The CTEs in scope, innermost last.
     ctes: Vec<(String, BoundQuery)>,
+    /// The statement's names like `$1`, once a query has been met.
+    fields: Option<Vec<String>>,
+    pub members: Members,
     column_count: u32,
     copied_nodes: usize,
     /// What the statement's SYSTEM$WAIT calls add up to.
@@ -60,7 +64,16 @@ pub(crate) struct Output {
 impl<'a> Binder<'a> {
     pub fn new(context: &'a BindContext<'a>) -> Self {
         let typer = Typer { formats: Arc::clone(&context.formats) };
-        Self { context, typer, ctes: Vec::new(), column_count: 0, copied_nodes: 0, wait: Duration::ZERO }
+        Self {
+            context,
+            typer,
+            ctes: Vec::new(),
+            fields: None,
+            members: Members::new(),
+            column_count: 0,
+            copied_nodes: 0,
+            wait: Duration::ZERO,
+        }
     }
 
     pub fn new_column(&mut self) -> ColumnId {

@@ -29,6 +29,7 @@ impl Binder<'_> {
             (format_clause.is_some(), "FORMAT"),
             (!pipe_operators.is_empty(), "|>"),
         ])?;
+        self.fields.get_or_insert_with(|| super::source::field_names(query));
         let outer_ctes = self.ctes.len();
         if let Some(with) = with {
             self.define_ctes(with, outer)?;

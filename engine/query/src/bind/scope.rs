@@ -28,6 +28,8 @@ pub(super) struct Entry {
     pub value: Scalar,
     /// Set for a column that USING has merged with another.
     pub needs_table: bool,
+    /// Left out of `*`.
+    pub hidden: bool,
 }
 
 impl Entry {
@@ -40,8 +42,14 @@ impl<'a> Scope<'a> {
     /// A scope of plain columns, which are reached by name only.
     pub fn of_inputs(table: Option<&str>, columns: impl IntoIterator<Item = (String, Scalar)>) -> Self {
         let table: Vec<_> = table.into_iter().map(str::to_owned).collect();
-        let entry =
-            |(name, value)| Entry { table: table.clone(), name, position: None, value, needs_table: false };
+        let entry = |(name, value)| Entry {
+            table: table.clone(),
+            name,
+            position: None,
+            value,
+            needs_table: false,
+            hidden: false,
+        };
         Self { columns: columns.into_iter().map(entry).collect(), ..Self::default() }
     }
 
@@ -52,8 +60,16 @@ impl<'a> Scope<'a> {
             position: Some(position),
             value,
             needs_table: false,
+            hidden: false,
         };
         Self { columns: outputs.into_iter().zip(1..).map(entry).collect(), outer, ..Self::default() }
+    }
+
+    /// Adds columns that only their names reach.
+    pub(super) fn with_hidden(mut self, table: &[String], outputs: Vec<Output>) -> Self {
+        let entries = Self::of_table(table, outputs, None).columns.into_iter();
+        self.columns.extend(entries.map(|entry| Entry { position: None, hidden: true, ..entry }));
+        self
     }
 
     pub(super) fn resolve(&self, parts: &[ast::Ident]) -> Result<&Scalar> {
@@ -97,10 +113,10 @@ impl<'a> Scope<'a> {
 
     /// What `table.*` stands for, or `*` if `table` is empty.
     pub(super) fn expand(&self, table: &[String]) -> Result<Vec<Output>> {
-        let entries = self.columns.iter().filter(|entry| entry.is_in(table));
+        let entries = self.columns.iter().filter(|entry| entry.is_in(table) && !entry.hidden);
         let outputs: Vec<_> =
             entries.map(|entry| Output { name: entry.name.clone(), value: entry.value.clone() }).collect();
-        if outputs.is_empty() && !table.is_empty() {
+        if !table.is_empty() && !self.columns.iter().any(|entry| entry.is_in(table)) {
             return Err(Error::not_found("Object", table.join(".")));
         }
         Ok(outputs)

@@ -20,8 +20,9 @@ use super::key;
 use super::scalar::{Columns, connect, lower, lower_all};
 use super::value::{Lowered, Range};
 use crate::error::from_datafusion;
-use crate::scan::TableScan;
-use crate::tree::{self, ColumnId, JoinKind, Op, Relation, Scalar};
+use crate::scan::{SourceScan, TableScan};
+use crate::tree::{self, ColumnId, JoinKind, Members, Op, Relation, Scalar};
+use crate::{ColumnRead, RowSource};
 
 /// No query lives to read this many rows, so it bounds a join whose inputs' product is larger.
 const ROWS_MAX: i128 = 999_999_999_999_999_999;
@@ -31,8 +32,9 @@ pub(crate) fn lower_query(
     store: &Arc<Store>,
     relation: &Relation,
     outputs: &[Scalar],
+    members: &Members,
 ) -> Result<LogicalPlan> {
-    let lowering = Lowering { store, names: Cell::new(0) };
+    let lowering = Lowering { store, members, names: Cell::new(0) };
     let input = lowering.relation(relation)?;
     let outputs = lower_all(outputs, &input.columns)?;
     Ok(lowering.project(input.plan, outputs)?.0)
@@ -40,6 +42,7 @@ pub(crate) fn lower_query(
 
 struct Lowering<'a> {
     store: &'a Arc<Store>,
+    members: &'a Members,
     /// Every table and computed column gets a name of its own, so DataFusion never resolves one.
     names: Cell<usize>,
 }
@@ -83,11 +86,16 @@ impl Lowering<'_> {
             }
             Relation::Table { snapshot, columns } => self.table(snapshot, columns),
             Relation::Rows { batch, columns } => self.rows(batch, columns),
+            Relation::Source { source, columns } => self.source(source, columns),
             Relation::Sequence { rows, column } => self.sequence(*rows, *column),
             Relation::Project { input, columns } => {
                 let input = self.relation(input)?;
                 let values = lower_all(columns.iter().map(|(_, value)| value), &input.columns)?;
-                self.node(input.plan, columns.iter().map(|(id, _)| *id).zip(values), input.rows)
+                let ids = columns.iter().map(|(id, _)| *id);
+                // A column that passes through takes its members along.
+                let members = ids.clone().flat_map(|id| self.members_of(id));
+                let members = members.filter_map(|(_, id)| Some((*id, input.columns.get(id)?.clone())));
+                self.node(input.plan, ids.zip(values).chain(members), input.rows)
             }
             Relation::Filter { input, predicate } => {
                 let input = self.relation(input)?;
@@ -179,6 +187,26 @@ impl Lowering<'_> {
             (id, Lowered::new(expr, sql_type, Form::of(array.data_type())))
         });
         Ok(Node { plan, columns: columns.collect(), rows: batch.num_rows() as i128 })
+    }
+
+    fn source(&self, source: &Arc<dyn RowSource>, columns: &[(ColumnId, usize)]) -> Result<Node> {
+        let (mut ids, mut reads) = (Vec::new(), Vec::new());
+        for &(id, column) in columns {
+            let members = self.members_of(id).map(|(key, id)| (*id, Some(key.clone())));
+            for (id, member) in std::iter::once((id, None)).chain(members) {
+                ids.push((id, source.columns()[column].sql_type));
+                reads.push(ColumnRead { column, member });
+            }
+        }
+        let (plan, exprs) = self.scan(SourceScan::new(Arc::clone(source), reads))?;
+        let column = |((id, sql_type), expr): ((_, SqlType), _)| {
+            (id, Lowered::new(expr, sql_type, sql_type.safe_form()))
+        };
+        Ok(Node { plan, columns: ids.into_iter().zip(exprs).map(column).collect(), rows: ROWS_MAX })
+    }
+
+    fn members_of(&self, id: ColumnId) -> impl Iterator<Item = (&String, &ColumnId)> {
+        self.members.get(&id).into_iter().flatten()
     }
 
     fn sequence(&self, rows: i64, id: ColumnId) -> Result<Node> {

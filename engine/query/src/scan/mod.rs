@@ -6,6 +6,7 @@
 
 mod exec;
 mod prune;
+mod source;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use moulin_storage::{Column, Partition, Store, TableSnapshot};
 use moulin_types::{Form, SqlType, TimestampKind};
 
 use exec::{ScanExec, ScanSpec};
+pub(crate) use source::{SourceScan, conform};
 
 /// What a snapshot's statistics prove about a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,4 +5,6 @@ mod relation;
 mod scalar;
 
 pub(crate) use relation::{JoinKind, Relation, SortKey};
-pub(crate) use scalar::{Aggregate, Arithmetic, ColumnId, Forms, Kernel, Op, Scalar, Subquery, SubqueryKind};
+pub(crate) use scalar::{
+    Aggregate, Arithmetic, ColumnId, Forms, Kernel, Members, Op, Scalar, Subquery, SubqueryKind,
+};

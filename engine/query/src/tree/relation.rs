@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use moulin_storage::TableSnapshot;
 use moulin_types::SqlType;
 
 use super::{ColumnId, Scalar};
+use crate::RowSource;
 
 #[derive(Clone)]
 pub(crate) enum Relation {
@@ -20,6 +22,11 @@ pub(crate) enum Relation {
     Rows {
         batch: RecordBatch,
         columns: Vec<(ColumnId, SqlType)>,
+    },
+    /// Each column comes with its position in the source.
+    Source {
+        source: Arc<dyn RowSource>,
+        columns: Vec<(ColumnId, usize)>,
     },
     /// The integers from 0 up to, but not including, `rows`.
     Sequence {
@@ -111,7 +118,11 @@ impl Relation {
 
     fn inputs(&self) -> Vec<&Self> {
         match self {
-            Self::Unit | Self::Table { .. } | Self::Rows { .. } | Self::Sequence { .. } => Vec::new(),
+            Self::Unit
+            | Self::Table { .. }
+            | Self::Rows { .. }
+            | Self::Source { .. }
+            | Self::Sequence { .. } => Vec::new(),
             Self::Project { input, .. }
             | Self::Filter { input, .. }
             | Self::Aggregate { input, .. }
@@ -127,6 +138,7 @@ impl Relation {
             Self::Unit
             | Self::Table { .. }
             | Self::Rows { .. }
+            | Self::Source { .. }
             | Self::Sequence { .. }
             | Self::Limit { .. } => Vec::new(),
             Self::Project { columns, .. } => columns.iter().map(|(_, value)| value).collect(),
@@ -146,6 +158,7 @@ impl Relation {
             Self::Unit => HashSet::new(),
             Self::Table { columns, .. } | Self::UnionAll { columns, .. } => columns.iter().copied().collect(),
             Self::Rows { columns, .. } => columns.iter().map(|(id, _)| *id).collect(),
+            Self::Source { columns, .. } => columns.iter().map(|(id, _)| *id).collect(),
             Self::Sequence { column, .. } => HashSet::from([*column]),
             Self::Project { columns, .. } => columns.iter().map(|(id, _)| *id).collect(),
             Self::Aggregate { keys, aggregates, .. } => {

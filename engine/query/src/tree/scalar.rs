@@ -1,6 +1,6 @@
 //! Typed expressions.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,6 +14,10 @@ use super::Relation;
 /// Names one column within a statement, however far from its source it is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ColumnId(pub u32);
+
+/// For each semi-structured column of a source: the keys that are looked up in it, each with a column that
+/// holds at least that member.
+pub(crate) type Members = HashMap<ColumnId, BTreeMap<String, ColumnId>>;
 
 /// Two equal scalars have the same value in every row.
 #[derive(Clone, PartialEq)]
@@ -30,6 +34,8 @@ pub(crate) struct Scalar {
 #[derive(Clone, PartialEq)]
 pub(crate) enum Op {
     Column(ColumnId),
+    /// Its argument, or in its place this column of the [`Members`] wherever that is in scope.
+    Member(ColumnId),
     Literal(Value),
     Cast(CastMode, Arc<TextFormats>),
     /// Two NUMBERs of any scales, or two FLOATs.

@@ -1,0 +1,218 @@
+//! Stages, and the other tables whose rows come from outside the engine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, StringViewArray};
+use moulin_sql::ast::{self, Expr, FunctionArg, FunctionArgExpr};
+use moulin_sql::{StageLocation, fold, object_name};
+use moulin_types::{Error, ObjectName, OptionValue, Options, Result, SqlType, TypedValue, Value};
+
+use super::call::{invalid_argument, named_argument};
+use super::{Binder, BoundQuery, Output, Scope, brief, evaluate, refuse};
+use crate::tree::{Forms, Kernel, Op, Relation, Scalar};
+use crate::{Arguments, RowSource, Table, TableRef};
+
+/// A table's rows and columns, and the columns that `*` leaves out.
+pub(crate) type BoundTable = (BoundQuery, Vec<Output>);
+
+/// The names like `$1` anywhere in a query.
+pub(super) fn field_names(query: &ast::Query) -> Vec<String> {
+    let mut names = BTreeSet::new();
+    let _: ControlFlow<()> = ast::visit_expressions(query, |expr| {
+        let name = match expr {
+            Expr::Identifier(name) => Some(name),
+            Expr::CompoundIdentifier(parts) => parts.last(),
+            _ => None,
+        };
+        names.extend(name.filter(|name| name.value.starts_with('$')).map(fold));
+        ControlFlow::Continue(())
+    });
+    names.into_iter().collect()
+}
+
+/// The text of `@stage/path`, bare or in single quotes.
+pub(super) fn stage_text(name: &ast::Ident) -> Option<&str> {
+    (name.quote_style != Some('"') && name.value.starts_with('@')).then_some(&name.value)
+}
+
+impl Binder<'_> {
+    /// What `name(args)` in a FROM clause refers to.
+    pub(super) fn table_ref(
+        &mut self,
+        name: &ast::ObjectName,
+        args: Option<&ast::TableFunctionArgs>,
+    ) -> Result<TableRef> {
+        refuse([(args.is_some_and(|args| args.settings.is_some()), "SETTINGS")])?;
+        let args = args.map(|args| args.args.as_slice());
+        if let [ast::ObjectNamePart::Identifier(part)] = &name.0[..]
+            && let Some(text) = stage_text(part)
+        {
+            return Ok(TableRef::Files {
+                location: StageLocation::parse(text)?,
+                options: self.stage_options(args.unwrap_or_default())?,
+                fields: self.fields.clone().unwrap_or_default(),
+            });
+        }
+        let name = object_name(name)?;
+        let Some(args) = args else { return Ok(TableRef::Named(name)) };
+        let mut argument = |expected| match args {
+            [FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))] => self.name_or_text(expr),
+            _ => Err(Error::invalid(format!("{name} takes one argument: {expected}"))),
+        };
+        if name == ObjectName::bare("DIRECTORY") {
+            Ok(TableRef::Directory(StageLocation::parse(&argument("a stage")?)?))
+        } else if name == ObjectName::bare("ERROR_TABLE") {
+            Ok(TableRef::Errors(ObjectName::parse(&argument("a table")?)?))
+        } else {
+            Err(Error::unsupported(format!("{name}(..) outside TABLE(..)")))
+        }
+    }
+
+    fn stage_options(&mut self, args: &[FunctionArg]) -> Result<Options> {
+        let mut options = Options::default();
+        for arg in args {
+            let (Some(name), value) = named_argument(arg, "a stage")? else {
+                return Err(invalid_argument(arg, "a stage"));
+            };
+            if name == "FILE_FORMAT" && matches!(value, Expr::Nested(_) | Expr::Tuple(_)) {
+                return Err(Error::invalid("FILE_FORMAT => takes the name of a file format."));
+            }
+            options.insert(name, OptionValue::Text(self.name_or_text(value)?))?;
+        }
+        Ok(options)
+    }
+
+    /// An argument that names something, either as written or by a string.
+    fn name_or_text(&mut self, expr: &Expr) -> Result<String> {
+        match expr {
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => Ok(expr.to_string()),
+            _ => match self.constant(expr)?.value {
+                Value::Text(text) => Ok(text),
+                _ => Err(Error::invalid(format!("[{}] must be a name or a string", brief(expr)))),
+            },
+        }
+    }
+
+    pub fn open_table(&mut self, table: Table) -> Result<BoundTable> {
+        let snapshot = match table {
+            Table::Stored(snapshot) => snapshot,
+            Table::Rows(rows) => return Ok((self.rows(rows), Vec::new())),
+            Table::Source(source) => return self.source(source),
+        };
+        let (mut columns, mut outputs) = (Vec::new(), Vec::new());
+        for column in &snapshot.schema.columns {
+            let id = self.new_column();
+            columns.push(id);
+            outputs.push(Output {
+                name: column.name.clone(),
+                value: Scalar::column(id, column.sql_type, column.nullable),
+            });
+        }
+        let relation = Relation::Table { snapshot: Rc::new(snapshot), columns };
+        Ok((BoundQuery { relation, outputs }, Vec::new()))
+    }
+
+    fn source(&mut self, source: Arc<dyn RowSource>) -> Result<BoundTable> {
+        let described = source.columns();
+        let (mut read, mut values) = (Vec::new(), BTreeMap::new());
+        for (index, column) in described.iter().enumerate().filter(|(_, column)| column.expr.is_none()) {
+            let id = self.new_column();
+            if column.sql_type.is_semi_structured() {
+                self.members.insert(id, BTreeMap::new());
+            }
+            read.push((id, index));
+            values.insert(index, Scalar::column(id, column.sql_type, true));
+        }
+        let output = |(&index, value): (&usize, &Scalar)| Output {
+            name: described[index].name.clone(),
+            value: value.clone(),
+        };
+        // Only `$1` is a position here.
+        let mut inputs = values.iter().map(output);
+        let mut scope = Scope::of_table(&[], inputs.next().into_iter().collect(), None)
+            .with_hidden(&[], inputs.collect());
+        for (index, column) in described.iter().enumerate() {
+            let Some(expr) = &column.expr else { continue };
+            let value = self.row_expr(expr, &scope, "a virtual column")?;
+            refuse([(value.has_subquery(), "a subquery in a virtual column")])?;
+            let value = self.typer.assign(value, column.sql_type, &column.name)?;
+            scope.aliases.push(output((&index, &value)));
+            values.insert(index, value);
+        }
+        let mut outputs: Vec<_> = values.iter().map(output).collect();
+        let mut relation = Relation::Source { source: Arc::clone(&source), columns: read };
+        if described.iter().any(|column| column.expr.is_some()) {
+            let mut stored = Vec::new();
+            for Output { value, .. } in &mut outputs {
+                let id = value.as_column().filter(|id| stored.iter().all(|(other, _)| other != id));
+                let id = id.unwrap_or_else(|| self.new_column());
+                stored.push((id, std::mem::replace(value, value.read_from(id))));
+            }
+            relation = relation.project(stored);
+        }
+        let mut is_hidden = described.iter().map(|column| column.hidden);
+        let hidden = outputs.extract_if(.., |_| is_hidden.next() == Some(true)).collect();
+        Ok((BoundQuery { relation, outputs }, hidden))
+    }
+
+    /// `root`, marked as needed only for the first of `steps` if a source can make use of that.
+    pub(super) fn narrow_to_member(&mut self, root: Scalar, steps: &[Scalar]) -> Scalar {
+        let (Some(id), Some(Value::Text(key))) =
+            (root.as_column(), steps.first().and_then(Scalar::as_literal))
+        else {
+            return root;
+        };
+        let unused = self.new_column();
+        let Some(members) = self.members.get_mut(&id) else { return root };
+        let sql_type = root.sql_type;
+        Scalar::new(Op::Member(*members.entry(key.clone()).or_insert(unused)), vec![root], sql_type)
+    }
+
+    /// A call like `name(@stage, path, ..)`, in which only the path may differ from row to row.
+    pub(super) fn path_function(
+        &mut self,
+        name: &str,
+        args: &[FunctionArg],
+        scope: &Scope,
+    ) -> Result<Option<Scalar>> {
+        let positional = args.iter().map(|arg| match arg {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+            _ => None,
+        });
+        let exprs = positional.collect::<Option<Vec<_>>>().unwrap_or_default();
+        let [stage, path, rest @ ..] = &exprs[..] else { return Ok(None) };
+        let Ok(TypedValue { value: Value::Text(stage), .. }) = self.constant_argument(stage, scope) else {
+            return Ok(None);
+        };
+        if !stage.starts_with('@') {
+            return Ok(None);
+        }
+        let positional =
+            rest.iter().map(|expr| self.constant_argument(expr, scope)).collect::<Result<_>>()?;
+        let arguments = Arguments { positional, named: Vec::new() };
+        let Some(function) =
+            self.context.names.path_function(name, &StageLocation::parse(&stage)?, &arguments)?
+        else {
+            return Ok(None);
+        };
+        let kernel = Kernel::new(format!("{name} {stage} {arguments:?}"), Forms::Wide, move |args| {
+            let results = args[0].as_string_view().iter().map(|path| path.map_or(Ok(None), &*function));
+            Ok(Arc::new(results.collect::<Result<StringViewArray>>()?))
+        });
+        let path = self.expr(path, scope)?;
+        Ok(Some(Scalar::new(Op::Kernel(kernel), vec![self.typer.text(path)?], SqlType::TEXT)))
+    }
+
+    /// As an argument, a bare `@stage` stands for its own text.
+    pub(super) fn constant_argument(&mut self, expr: &Expr, scope: &Scope) -> Result<TypedValue> {
+        if let Expr::Identifier(name) = expr
+            && let Some(text) = stage_text(name)
+        {
+            return Ok(TypedValue::new(SqlType::TEXT, text));
+        }
+        evaluate(&self.expr(expr, scope)?, expr)
+    }
+}
