@@ -68,6 +68,11 @@ impl StatementContext {
         self.state.parameters.formats()
     }
 
+    /// Where the session's client reaches this server, such as `http://127.0.0.1:8642`.
+    pub fn server_url(&self) -> String {
+        self.state.server_url.clone().unwrap_or_else(|| format!("http://{}", self.engine().settings().listen))
+    }
+
     pub fn query_id(&self) -> Uuid {
         self.query_id
     }
@@ -125,7 +130,16 @@ impl StatementContext {
 
     /// `None` if only the name's last part is missing, as IF EXISTS needs.
     pub fn find(&self, reader: &Reader, kind: ObjectKind, name: &ObjectName) -> Result<Option<Object>> {
-        reader.lookup(kind, self.parent(reader, kind, name)?, &name.name)
+        let parent = self.parent(reader, kind, name)?;
+        if kind == ObjectKind::Table
+            && reader.lookup(ObjectKind::ExternalTable, parent, &name.name)?.is_some()
+        {
+            let action = &self.action;
+            return Err(Error::invalid(format!(
+                "Cannot perform {action}: '{name}' is an external table, which is read-only."
+            )));
+        }
+        reader.lookup(kind, parent, &name.name)
     }
 
     /// The name with the current database and schema filled in, whether or not the object exists.
@@ -147,6 +161,7 @@ impl StatementContext {
             ObjectKind::Database | ObjectKind::User | ObjectKind::Warehouse | ObjectKind::Integration => {}
             ObjectKind::Schema => full.schema = Some(database(&name.schema)?),
             ObjectKind::Table
+            | ObjectKind::ExternalTable
             | ObjectKind::Stage
             | ObjectKind::FileFormat
             | ObjectKind::Pipe

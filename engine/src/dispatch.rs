@@ -1,6 +1,6 @@
 //! Hands each statement to the code that runs it.
 
-use moulin_sql::{Definition, ObjectType, ShowSubject, Statement};
+use moulin_sql::{Definition, DropObject, ObjectType, ShowSubject, Statement};
 use moulin_storage::ObjectKind;
 use moulin_types::{Error, Result};
 
@@ -27,6 +27,8 @@ pub(crate) async fn execute(context: &StatementContext, statement: &Statement) -
 }
 
 async fn run(context: &StatementContext, statement: &Statement) -> Result<Outcome> {
+    let for_external = as_external(context, statement).await?;
+    let statement = for_external.as_ref().unwrap_or(statement);
     let own = statement.clone();
     if let Some(outcome) = context.blocking(move |context| run_built_in(context, own)).await? {
         return Ok(outcome);
@@ -37,6 +39,25 @@ async fn run(context: &StatementContext, statement: &Statement) -> Result<Outcom
         }
     }
     Err(Error::unsupported(&context.action))
+}
+
+/// DESCRIBE TABLE and DROP TABLE also serve for an external table.
+async fn as_external(context: &StatementContext, statement: &Statement) -> Result<Option<Statement>> {
+    let kind = ObjectType::ExternalTable;
+    let (name, external) = match statement {
+        Statement::Describe { kind: ObjectType::Table, name } => {
+            (name.clone(), Statement::Describe { kind, name: name.clone() })
+        }
+        Statement::Drop(drop) if drop.kind == ObjectType::Table => {
+            (drop.name.clone(), Statement::Drop(DropObject { kind, ..drop.clone() }))
+        }
+        _ => return Ok(None),
+    };
+    context
+        .blocking(move |context| {
+            Ok(context.resolve(ObjectKind::ExternalTable, &name).is_ok().then_some(external))
+        })
+        .await
 }
 
 fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Option<Outcome>> {
@@ -104,6 +125,7 @@ pub(crate) fn action(statement: &Statement) -> String {
         Statement::Truncate { .. } => "TRUNCATE",
         Statement::AlterSession(_) => "ALTER SESSION",
         Statement::AlterUser { .. } => "ALTER USER",
+        Statement::AlterExternalTable { .. } => "ALTER EXTERNAL TABLE",
         Statement::AlterPipe { .. } => "ALTER PIPE",
         Statement::ReplayErrors { .. } => "ALTER TABLE",
         Statement::Copy(_) | Statement::Unload(_) => "COPY",

@@ -2,7 +2,7 @@
 
 use moulin_query::{Arguments, Names, PathFunction, Table, TableRef};
 use moulin_sql::StageLocation;
-use moulin_storage::{ObjectId, ObjectKind, ReadGuard, Reader};
+use moulin_storage::{Object, ObjectId, ObjectKind, ReadGuard, Reader};
 use moulin_types::{Error, ObjectName, Result, Rows, SqlType, TypedValue, Value};
 use parking_lot::Mutex;
 
@@ -24,9 +24,13 @@ impl<'a> CatalogNames<'a> {
     }
 
     /// In a query, a bare name is looked for in the current schema and then in PUBLIC.
-    fn search(&self, reader: &Reader, name: &ObjectName) -> Result<Option<ObjectId>> {
+    fn search(&self, reader: &Reader, name: &ObjectName) -> Result<Option<Object>> {
+        let in_schema = |schema| match reader.lookup(ObjectKind::Table, schema, &name.name)? {
+            None => reader.lookup(ObjectKind::ExternalTable, schema, &name.name),
+            table => Ok(table),
+        };
         if name.schema.is_some() {
-            return Ok(self.context.find(reader, ObjectKind::Table, name)?.map(|table| table.id));
+            return in_schema(self.context.parent(reader, ObjectKind::Table, name)?);
         }
         let state = self.context.state();
         let Some(database) = &state.database else { return Ok(None) };
@@ -35,9 +39,9 @@ impl<'a> CatalogNames<'a> {
         };
         for schema in state.schema.as_deref().into_iter().chain([PUBLIC_SCHEMA]) {
             if let Some(schema) = reader.lookup(ObjectKind::Schema, database.id, schema)?
-                && let Some(table) = reader.lookup(ObjectKind::Table, schema.id, &name.name)?
+                && let Some(table) = in_schema(schema.id)?
             {
-                return Ok(Some(table.id));
+                return Ok(Some(table));
             }
         }
         Ok(None)
@@ -68,13 +72,19 @@ impl<'a> CatalogNames<'a> {
 impl Names for CatalogNames<'_> {
     fn table(&self, table: &TableRef) -> Result<Table> {
         let reader = self.reader.lock();
-        let extended = || self.ask(|extension| extension.table(self.context, &reader, table));
+        let extended = |table: &TableRef| self.ask(|extension| extension.table(self.context, &reader, table));
         let TableRef::Named(name) = table else {
-            return extended()?.ok_or_else(|| Error::unsupported("this kind of table"));
+            return extended(table)?.ok_or_else(|| Error::unsupported("this kind of table"));
         };
         let found = match name.schema.as_deref() {
-            Some(INFORMATION_SCHEMA) => extended()?,
-            _ => self.search(&reader, name)?.map(|id| reader.snapshot(id)).transpose()?.map(Table::Stored),
+            Some(INFORMATION_SCHEMA) => extended(table)?,
+            _ => match self.search(&reader, name)? {
+                Some(table) if table.kind == ObjectKind::Table => {
+                    Some(Table::Stored(reader.snapshot(table.id)?))
+                }
+                Some(table) => extended(&TableRef::External(table))?,
+                None => None,
+            },
         };
         found.ok_or_else(|| Error::not_found("Object", name))
     }

@@ -27,6 +27,8 @@ pub struct SessionStart {
     pub role: Option<String>,
     /// Values as text. Unknown names are passed over, since every client sends some of its own.
     pub parameters: Vec<(String, String)>,
+    /// Where the client reaches this server, for file URLs.
+    pub server_url: Option<String>,
 }
 
 /// One execution of a statement.
@@ -62,6 +64,7 @@ pub struct SessionState {
     pub schema: Option<String>,
     pub warehouse: Option<String>,
     pub parameters: Arc<Parameters>,
+    pub server_url: Option<String>,
 }
 
 impl SessionState {
@@ -73,6 +76,7 @@ impl SessionState {
             schema: None,
             warehouse: Some(DEFAULT_WAREHOUSE.to_owned()),
             parameters: Arc::default(),
+            server_url: None,
         }
     }
 
@@ -130,7 +134,7 @@ impl Session {
     }
 
     pub(crate) fn start(engine: Arc<Engine>, user: &str, start: SessionStart) -> Result<Self> {
-        let mut state = SessionState::new(user);
+        let mut state = SessionState { server_url: start.server_url, ..SessionState::new(user) };
         state.parameters = state.parameters.with_known(&start.parameters)?;
         let wanted = [
             (ObjectType::Role, start.role),

@@ -214,7 +214,11 @@ impl<'a> Cursor<'a> {
             ObjectName::from_parts(parts)?
         };
         let fits = match kind {
-            ObjectType::Table | ObjectType::Stage | ObjectType::FileFormat | ObjectType::Pipe => true,
+            ObjectType::Table
+            | ObjectType::ExternalTable
+            | ObjectType::Stage
+            | ObjectType::FileFormat
+            | ObjectType::Pipe => true,
             ObjectType::Schema => name.database.is_none(),
             ObjectType::Database
             | ObjectType::User

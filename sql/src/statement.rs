@@ -9,6 +9,8 @@ use moulin_types::{Error, ObjectName, Options, Result, SqlType};
 use serde::{Deserialize, Serialize};
 use sqlparser::ast;
 
+use crate::{ExternalAction, ExternalTableDefinition};
+
 /// One statement of a script.
 #[derive(Clone, Debug)]
 pub struct ParsedStatement {
@@ -56,6 +58,11 @@ pub enum Statement {
         if_exists: bool,
         action: AlterAction,
     },
+    AlterExternalTable {
+        name: ObjectName,
+        if_exists: bool,
+        action: ExternalAction,
+    },
     /// `ALTER TABLE t REPLAY ERRORS`
     ReplayErrors {
         table: ObjectName,
@@ -89,6 +96,7 @@ pub enum ObjectType {
     Database,
     Schema,
     Table,
+    ExternalTable,
     Stage,
     FileFormat,
     Pipe,
@@ -112,6 +120,7 @@ impl fmt::Display for ObjectType {
             Self::Database => "DATABASE",
             Self::Schema => "SCHEMA",
             Self::Table => "TABLE",
+            Self::ExternalTable => "EXTERNAL TABLE",
             Self::Stage => "STAGE",
             Self::FileFormat => "FILE FORMAT",
             Self::Pipe => "PIPE",
@@ -169,6 +178,7 @@ pub enum Definition {
     Database,
     Schema,
     Table(TableDefinition),
+    ExternalTable(Box<ExternalTableDefinition>),
     Stage,
     FileFormat,
     Pipe(PipeDefinition),
@@ -183,6 +193,7 @@ impl Definition {
             Self::Database => ObjectType::Database,
             Self::Schema => ObjectType::Schema,
             Self::Table(_) => ObjectType::Table,
+            Self::ExternalTable(_) => ObjectType::ExternalTable,
             Self::Stage => ObjectType::Stage,
             Self::FileFormat => ObjectType::FileFormat,
             Self::Pipe(_) => ObjectType::Pipe,

@@ -93,6 +93,22 @@ fn a_bare_file_name_runs_up_to_the_stage() {
 }
 
 #[test]
+fn an_external_tables_clauses_come_in_any_order() {
+    let table = create(
+        "create external table t (d date as to_date($1:d) not null, n int as (value:n::int) comment 'n') \
+         integration = 'Q' partition by (d) with location=@s/a=1/ file_format = (type = json)",
+    );
+    let Definition::ExternalTable(definition) = table.definition else { panic!("{table:?}") };
+    let columns: Vec<_> = definition.columns.iter().map(|column| (&*column.expr, column.nullable)).collect();
+    assert_eq!(columns, [("to_date($1:d)", false), ("(value:n::int)", true)]);
+    assert_eq!(definition.partition_by, ["D"]);
+    assert_eq!(table.options.get("LOCATION"), Some(&word("@s/a=1/")));
+    let table = create("create external table t using template (select 1) location=@s file_format=f");
+    assert!(matches!(table.definition, Definition::ExternalTable(table) if table.template.is_some()));
+    assert_eq!(table.options.iter().count(), 2);
+}
+
+#[test]
 fn stage_locations() {
     for (written, stage, path) in [
         ("@d.s.x/p/", StageRef::Named(name("d.s.x")), "p/"),

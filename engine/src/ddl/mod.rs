@@ -43,7 +43,11 @@ impl StatementContext {
             let mut new = NewObject::new(kind, parent, &name.name, &scope.state().role, &definition)?;
             new.comment = comment;
             then(tx, Created { object: tx.replace_object(new)?, replaced })?;
-            let label = if kind == ObjectKind::Stage { "Stage area" } else { kind.label() };
+            let label = match kind {
+                ObjectKind::Stage => "Stage area",
+                ObjectKind::ExternalTable => "Table",
+                _ => kind.label(),
+            };
             Ok(Outcome::status(format!("{label} {} successfully created.", name.name)))
         })
     }
@@ -87,7 +91,13 @@ impl StatementContext {
         if lifetime == Lifetime::Temporary {
             return Err(Error::unsupported(format!("TEMPORARY {}", kind.label().to_uppercase())));
         }
-        match (self.find(reader, kind, name)?, mode) {
+        let parent = self.parent(reader, kind, name)?;
+        if let Some(other) = kind.namesake()
+            && reader.lookup(other, parent, &name.name)?.is_some()
+        {
+            return Err(Error::already_exists(name));
+        }
+        match (reader.lookup(kind, parent, &name.name)?, mode) {
             (None, _) | (_, CreateMode::OrReplace) => Ok(None),
             (Some(_), CreateMode::New) => Err(Error::already_exists(name)),
             (Some(existing), CreateMode::IfNotExists) => {

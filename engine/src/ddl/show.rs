@@ -120,6 +120,7 @@ fn terse_row(Listed { object, database, schema }: Listed) -> Vec<Value> {
     let kind = match object.kind {
         ObjectKind::Database => Some("STANDARD"),
         ObjectKind::Table => Some("TABLE"),
+        ObjectKind::ExternalTable => Some("EXTERNAL_TABLE"),
         _ => None,
     };
     vec![object.created_at.into(), object.name.into(), kind.into(), database.into(), schema.into()]

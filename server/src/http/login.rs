@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::answer::parameter_list;
-use super::envelope::{Failure, Reply, blocking, credentials, read_json, same_secret, success};
+use super::envelope::{Failure, Origin, Reply, blocking, credentials, read_json, same_secret, success};
 use super::sessions::ClientKind;
 use super::{App, QUERY_BYTES_MAX, jwt};
 
@@ -92,7 +92,12 @@ pub fn parameters_as_text(parameters: Option<Map<String, Json>>) -> Vec<(String,
     parameters.into_iter().flatten().filter_map(as_text).collect()
 }
 
-pub async fn log_in(State(app): State<Arc<App>>, Query(context): Query<LoginContext>, body: Bytes) -> Reply {
+pub async fn log_in(
+    State(app): State<Arc<App>>,
+    Query(context): Query<LoginContext>,
+    origin: Origin,
+    body: Bytes,
+) -> Reply {
     let login = read_json::<LoginRequest>(&body)?.data;
     // The name stays out of the log: people type passwords there.
     let user = login
@@ -106,6 +111,7 @@ pub async fn log_in(State(app): State<Arc<App>>, Query(context): Query<LoginCont
         warehouse: context.warehouse,
         role: context.role_name,
         parameters: parameters_as_text(login.session_parameters),
+        server_url: Some(origin.0),
     };
     let engine = Arc::clone(&app.engine);
     let session = app.sessions.open(blocking(move || engine.session(&user, start)).await?, kind)?;
@@ -128,7 +134,7 @@ pub async fn log_in(State(app): State<Arc<App>>, Query(context): Query<LoginCont
     })))
 }
 
-fn session_token(headers: &HeaderMap) -> Result<&str, Failure> {
+pub fn session_token(headers: &HeaderMap) -> Result<&str, Failure> {
     let token = credentials(headers, "Snowflake").and_then(|rest| rest.strip_prefix("Token="));
     token.map(|token| token.trim_matches('"')).ok_or_else(|| {
         Failure::with_status(

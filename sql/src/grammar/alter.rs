@@ -21,6 +21,11 @@ impl Cursor<'_> {
             ObjectType::Table if self.eat("REPLAY ERRORS") => {
                 Ok(Statement::ReplayErrors { table: name, if_exists })
             }
+            ObjectType::ExternalTable => {
+                // Snowflake's manual has it after the name for partitions.
+                let if_exists = if_exists || self.eat("IF EXISTS");
+                Ok(Statement::AlterExternalTable { name, if_exists, action: self.external_action()? })
+            }
             ObjectType::Pipe => Ok(Statement::AlterPipe { name, if_exists, action: self.pipe_action()? }),
             ObjectType::Stage | ObjectType::FileFormat | ObjectType::Integration(_) => {
                 Ok(Statement::Alter { kind, name, if_exists, action: self.alter_action(kind)? })

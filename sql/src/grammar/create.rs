@@ -62,11 +62,16 @@ impl Cursor<'_> {
         };
         let name = self.name(kind)?;
         let mut options = Options::default();
-        self.create_options(kind, &mut options)?;
+        if kind != ObjectType::ExternalTable {
+            self.create_options(kind, &mut options)?;
+        }
         let definition = match kind {
             ObjectType::Database => Definition::Database,
             ObjectType::Schema => Definition::Schema,
             ObjectType::Table => Definition::Table(self.table_definition(&mut options)?),
+            ObjectType::ExternalTable => {
+                Definition::ExternalTable(Box::new(self.external_table(&mut options)?))
+            }
             ObjectType::Stage => Definition::Stage,
             ObjectType::FileFormat => Definition::FileFormat,
             ObjectType::Pipe => Definition::Pipe(self.pipe_definition()?),

@@ -2,6 +2,7 @@
 
 mod alter;
 mod create;
+mod external;
 mod loading;
 mod table;
 
@@ -11,10 +12,11 @@ use sqlparser::tokenizer::Token;
 use crate::cursor::Cursor;
 use crate::statement::*;
 
-const KINDS: [(&str, ObjectType); 13] = [
+const KINDS: [(&str, ObjectType); 14] = [
     ("DATABASE", ObjectType::Database),
     ("SCHEMA", ObjectType::Schema),
     ("TABLE", ObjectType::Table),
+    ("EXTERNAL TABLE", ObjectType::ExternalTable),
     ("STAGE", ObjectType::Stage),
     ("FILE FORMAT", ObjectType::FileFormat),
     ("PIPE", ObjectType::Pipe),
@@ -47,7 +49,7 @@ const OTHER_STATEMENTS: [&str; 17] = [
     "UPDATE",
 ];
 
-/// Words that lead up to a kind of object, as EXTERNAL does to TABLE.
+/// Words that lead up to a kind of object, as DYNAMIC does to TABLE.
 const KIND_QUALIFIERS: &str = "ACCESS AGGREGATION API APPLICATION AUTHENTICATION CATALOG COMPUTE DATABASE DYNAMIC EVENT \
     EXTERNAL FAILOVER FILE FUTURE GIT HYBRID ICEBERG IMPORTED KAFKA MANAGED MASKING MATERIALIZED NETWORK NOTIFICATION \
     PASSWORD PRIMARY PROJECTION RECURSIVE REPLICATION RESOURCE ROW SECONDARY SECURE SECURITY SEMANTIC SESSION STORAGE UNIQUE USER";
@@ -167,7 +169,7 @@ impl Cursor<'_> {
     fn describe(&mut self) -> Result<Statement> {
         let kind = if self.sees_bare_name() { ObjectType::Table } else { self.kind("DESCRIBE")? };
         let name = self.name(kind)?;
-        if kind == ObjectType::Table && self.eat("TYPE") {
+        if matches!(kind, ObjectType::Table | ObjectType::ExternalTable) && self.eat("TYPE") {
             self.expect_token(Token::Eq)?;
             self.refuse(&["STAGE"], "DESCRIBE TABLE .. TYPE")?;
             self.expect("COLUMNS")?;

@@ -4,6 +4,7 @@ pub(crate) mod commit;
 pub(crate) mod migrate;
 pub(crate) mod object;
 pub(crate) mod reader;
+mod secret;
 pub(crate) mod sql;
 pub(crate) mod table;
 #[cfg(test)]

@@ -35,6 +35,7 @@ pub enum ObjectKind {
     Database,
     Schema,
     Table,
+    ExternalTable,
     Stage,
     FileFormat,
     Pipe,
@@ -45,10 +46,11 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::Database,
         Self::Schema,
         Self::Table,
+        Self::ExternalTable,
         Self::Stage,
         Self::FileFormat,
         Self::Pipe,
@@ -58,12 +60,22 @@ impl ObjectKind {
         Self::Integration,
     ];
 
+    /// The other kind whose names this one shares.
+    pub fn namesake(self) -> Option<Self> {
+        match self {
+            Self::Table => Some(Self::ExternalTable),
+            Self::ExternalTable => Some(Self::Table),
+            _ => None,
+        }
+    }
+
     /// The kind as it starts a message. The catalog stores this text, so it must not change.
     pub fn label(self) -> &'static str {
         match self {
             Self::Database => "Database",
             Self::Schema => "Schema",
             Self::Table => "Table",
+            Self::ExternalTable => "External table",
             Self::Stage => "Stage",
             Self::FileFormat => "File format",
             Self::Pipe => "Pipe",
@@ -180,6 +192,15 @@ impl Reader {
         self.query_opt(sql, &[&parent, &kind, &name], Object::from_row)
     }
 
+    pub fn check_name_is_free(&self, kind: ObjectKind, parent: ObjectId, name: &str) -> Result<()> {
+        for kind in std::iter::once(kind).chain(kind.namesake()) {
+            if self.lookup(kind, parent, name)?.is_some() {
+                return Err(Error::already_exists(name));
+            }
+        }
+        Ok(())
+    }
+
     /// The objects of one kind under `parent`, by name.
     pub fn list(&self, kind: ObjectKind, parent: ObjectId) -> Result<Vec<Object>> {
         let sql = select_live!("parent_id = ?1 AND kind = ?2 ORDER BY name");
@@ -213,9 +234,7 @@ impl Transaction<'_> {
         if parent != ObjectId::ACCOUNT && self.object(parent)?.is_none() {
             return Err(Error::not_found("The parent of", &name));
         }
-        if self.lookup(kind, parent, &name)?.is_some() {
-            return Err(Error::already_exists(&name));
-        }
+        self.check_name_is_free(kind, parent, &name)?;
         let (id, created_at) = (ObjectId(self.next_in("object")?), self.now());
         self.execute(
             "INSERT INTO objects (id, kind, parent_id, name, owner, comment, created_at, definition, \

@@ -50,3 +50,8 @@ CREATE TABLE inline_partitions (
     partition_id BIGINT PRIMARY KEY,
     parquet BYTEA NOT NULL
 );
+
+CREATE TABLE secrets (
+    name TEXT PRIMARY KEY,
+    value BYTEA NOT NULL
+);
