@@ -4,7 +4,7 @@ use moulin_sql::{Definition, DropObject, ObjectType, ShowSubject, Statement};
 use moulin_storage::ObjectKind;
 use moulin_types::{Error, Result};
 
-use crate::ddl::{database, file_format, table};
+use crate::ddl::{alter_table, database, file_format, sequence, table};
 use crate::{Outcome, StatementContext, StatementKind, dml, parameters};
 
 pub(crate) async fn execute(context: &StatementContext, statement: &Statement) -> Result<Outcome> {
@@ -69,6 +69,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             Definition::Database => database::create(context, ObjectKind::Database, &create),
             Definition::Schema => database::create(context, ObjectKind::Schema, &create),
             Definition::Table(definition) => table::create(context, &create, definition),
+            Definition::Sequence(settings) => sequence::create(context, &create, *settings),
             Definition::FileFormat => file_format::create(context, &create),
             _ => return Ok(None),
         },
@@ -76,6 +77,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             ObjectType::Database => database::drop(context, ObjectKind::Database, &drop),
             ObjectType::Schema => database::drop(context, ObjectKind::Schema, &drop),
             ObjectType::Table => context.drop_object(ObjectKind::Table, &drop).wait(),
+            ObjectType::Sequence => context.drop_object(ObjectKind::Sequence, &drop).wait(),
             ObjectType::FileFormat => context.drop_object(ObjectKind::FileFormat, &drop).wait(),
             _ => return Ok(None),
         },
@@ -84,6 +86,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             ShowSubject::Objects(ObjectType::Schema) => database::show_schemas(context, &show),
             ShowSubject::Objects(ObjectType::Table) => table::show(context, &show),
             ShowSubject::Objects(ObjectType::FileFormat) => file_format::show(context, &show),
+            ShowSubject::Objects(ObjectType::Sequence) => sequence::show(context, &show),
             ShowSubject::Parameters => parameters::show(context, &show),
             ShowSubject::Objects(_) => return Ok(None),
         },
@@ -92,12 +95,22 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             ObjectType::Schema => database::describe(context, ObjectKind::Schema, &name),
             ObjectType::Table => table::describe(context, &name),
             ObjectType::FileFormat => file_format::describe(context, &name),
+            ObjectType::Sequence => sequence::describe(context, &name),
             ObjectType::User => users.describe(context, &name),
             _ => return Ok(None),
         },
         Statement::Use { kind, name } => {
             context.store().read(|reader| context.session.state.lock().switch_to(reader, kind, &name))?;
             Ok(Outcome::executed(StatementKind::Use))
+        }
+        Statement::AlterTable { name, if_exists, action } => {
+            alter_table::alter(context, &name, if_exists, action)
+        }
+        Statement::AlterSequence { name, if_exists, action } => {
+            sequence::alter(context, &name, if_exists, action)
+        }
+        Statement::Alter { kind: ObjectType::FileFormat, name, if_exists, action } => {
+            file_format::alter(context, &name, if_exists, action)
         }
         Statement::AlterSession(change) => parameters::alter(context, change),
         Statement::AlterUser { name, if_exists, change } => users.alter(context, name, if_exists, change),
@@ -127,7 +140,8 @@ pub(crate) fn action(statement: &Statement) -> String {
         Statement::AlterUser { .. } => "ALTER USER",
         Statement::AlterExternalTable { .. } => "ALTER EXTERNAL TABLE",
         Statement::AlterPipe { .. } => "ALTER PIPE",
-        Statement::ReplayErrors { .. } => "ALTER TABLE",
+        Statement::AlterSequence { .. } => "ALTER SEQUENCE",
+        Statement::AlterTable { .. } | Statement::ReplayErrors { .. } => "ALTER TABLE",
         Statement::Copy(_) | Statement::Unload(_) => "COPY",
         Statement::Put(_) => "PUT",
         Statement::Get(_) => "GET",

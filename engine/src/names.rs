@@ -1,8 +1,11 @@
 //! The tables and functions that a query can name.
 
-use moulin_query::{Arguments, Names, PathFunction, Table, TableRef};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use moulin_query::{Arguments, Names, PathFunction, SequenceName, Table, TableRef};
 use moulin_sql::StageLocation;
-use moulin_storage::{Object, ObjectId, ObjectKind, ReadGuard, Reader};
+use moulin_storage::{Object, ObjectId, ObjectKind, ReadGuard, Reader, Sequence};
 use moulin_types::{Error, ObjectName, Result, Rows, SqlType, TypedValue, Value};
 use parking_lot::Mutex;
 
@@ -16,11 +19,13 @@ const INFORMATION_SCHEMA: &str = "INFORMATION_SCHEMA";
 pub(crate) struct CatalogNames<'a> {
     context: &'a StatementContext,
     reader: Mutex<ReadGuard<'a>>,
+    /// All uses of a sequence in one statement draw from one reservation.
+    sequences: Mutex<HashMap<ObjectId, Arc<Sequence>>>,
 }
 
 impl<'a> CatalogNames<'a> {
     pub(crate) fn new(context: &'a StatementContext) -> Result<Self> {
-        Ok(Self { context, reader: Mutex::new(context.store().begin_read()?) })
+        Ok(Self { context, reader: Mutex::new(context.store().begin_read()?), sequences: Mutex::default() })
     }
 
     /// In a query, a bare name is looked for in the current schema and then in PUBLIC.
@@ -87,6 +92,18 @@ impl Names for CatalogNames<'_> {
             },
         };
         found.ok_or_else(|| Error::not_found("Object", name))
+    }
+
+    fn sequence(&self, name: &SequenceName) -> Result<Option<Arc<Sequence>>> {
+        let reader = self.reader.lock();
+        let id = match name {
+            SequenceName::Named(name) => {
+                self.context.find(&reader, ObjectKind::Sequence, name)?.map(|found| found.id)
+            }
+            SequenceName::Id(id) => reader.sequence(*id)?.map(|_| *id),
+        };
+        let open = |id| Arc::new(Sequence::new(self.context.store().clone(), id));
+        Ok(id.map(|id| self.sequences.lock().entry(id).or_insert_with(|| open(id)).clone()))
     }
 
     fn table_function(&self, name: &ObjectName, arguments: &Arguments) -> Result<Option<Rows>> {

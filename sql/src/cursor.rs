@@ -218,6 +218,7 @@ impl<'a> Cursor<'a> {
             | ObjectType::ExternalTable
             | ObjectType::Stage
             | ObjectType::FileFormat
+            | ObjectType::Sequence
             | ObjectType::Pipe => true,
             ObjectType::Schema => name.database.is_none(),
             ObjectType::Database

@@ -21,7 +21,7 @@ mod string;
 #[cfg(test)]
 mod tests;
 
-use moulin_types::{Error, Result};
+use moulin_types::{Error, OptionValue, Result, SqlType};
 use sqlparser::parser::Parser;
 
 use cursor::Cursor;
@@ -29,7 +29,7 @@ pub use data_type::sql_type;
 pub use external::{ExternalAction, ExternalColumn, ExternalTableDefinition};
 use lexer::Lexer;
 pub use limits::{STACK_BYTES, TEXT_BYTES_MAX};
-pub use names::{fold, object_name};
+pub use names::{exact_name, fold, object_name};
 pub use sqlparser::ast;
 pub use statement::*;
 
@@ -56,6 +56,17 @@ pub fn parse(text: &str) -> Result<Vec<ParsedStatement>> {
 /// Reads one expression, such as a column's stored default.
 pub fn parse_expr(text: &str) -> Result<ast::Expr> {
     parse_only(text, |cursor| cursor.delegate(Parser::parse_expr))
+}
+
+/// Reads one type name, such as `NUMBER(10, 2)`.
+pub fn parse_type(text: &str) -> Result<SqlType> {
+    parse_only(text, |cursor| cursor.data_type())
+}
+
+/// Reads one stage location, such as `@s/path`.
+pub fn parse_location(text: &str) -> Result<StageLocation> {
+    let quoted = OptionValue::Text(text.to_owned()).to_string();
+    parse_only(&quoted, |cursor| cursor.location())
 }
 
 /// Reads one COPY INTO, such as a pipe's stored definition.

@@ -22,6 +22,15 @@ pub(crate) fn check_length(name: String) -> Result<String> {
     Ok(name)
 }
 
+/// A name that comes from data, taken as if it were quoted.
+pub fn exact_name(text: &str) -> Result<String> {
+    if text.is_empty() {
+        Err(Error::invalid("A column's name cannot be empty."))
+    } else {
+        check_length(text.to_owned())
+    }
+}
+
 /// The name that an identifier stands for.
 pub fn fold(ident: &Ident) -> String {
     if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_uppercase() }

@@ -51,6 +51,16 @@ pub enum Statement {
         if_exists: bool,
         action: PipeAction,
     },
+    AlterTable {
+        name: ObjectName,
+        if_exists: bool,
+        action: TableAction,
+    },
+    AlterSequence {
+        name: ObjectName,
+        if_exists: bool,
+        action: SequenceAction,
+    },
     /// Of a stage, file format or integration.
     Alter {
         kind: ObjectType,
@@ -100,6 +110,7 @@ pub enum ObjectType {
     Stage,
     FileFormat,
     Pipe,
+    Sequence,
     User,
     Role,
     Warehouse,
@@ -124,6 +135,7 @@ impl fmt::Display for ObjectType {
             Self::Stage => "STAGE",
             Self::FileFormat => "FILE FORMAT",
             Self::Pipe => "PIPE",
+            Self::Sequence => "SEQUENCE",
             Self::User => "USER",
             Self::Role => "ROLE",
             Self::Warehouse => "WAREHOUSE",
@@ -182,6 +194,7 @@ pub enum Definition {
     Stage,
     FileFormat,
     Pipe(PipeDefinition),
+    Sequence(SequenceSettings),
     User,
     Warehouse,
     Integration(IntegrationType),
@@ -197,6 +210,7 @@ impl Definition {
             Self::Stage => ObjectType::Stage,
             Self::FileFormat => ObjectType::FileFormat,
             Self::Pipe(_) => ObjectType::Pipe,
+            Self::Sequence(_) => ObjectType::Sequence,
             Self::User => ObjectType::User,
             Self::Warehouse => ObjectType::Warehouse,
             Self::Integration(of_type) => ObjectType::Integration(Some(*of_type)),
@@ -218,6 +232,8 @@ pub enum TableDefinition {
         query: Box<ast::Query>,
     },
     Like(ObjectName),
+    /// USING TEMPLATE: a query that gives one array of column descriptions.
+    Template(Box<ast::Query>),
 }
 
 #[derive(Clone, Debug)]
@@ -228,7 +244,62 @@ pub struct ColumnDefinition {
     pub nullable: bool,
     /// The DEFAULT expression as typed; `parse_expr` reads it back.
     pub default: Option<String>,
+    /// IDENTITY or AUTOINCREMENT, which excludes a default.
+    pub identity: Option<SequenceSettings>,
     pub comment: Option<String>,
+}
+
+impl ColumnDefinition {
+    /// A nullable column with nothing else said of it.
+    pub fn new(name: String, sql_type: Option<SqlType>) -> Self {
+        Self { name, sql_type, nullable: true, default: None, identity: None, comment: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SequenceSettings {
+    pub start: Option<i64>,
+    /// Never zero.
+    pub step: Option<i64>,
+    pub ordered: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub enum SequenceAction {
+    RenameTo(ObjectName),
+    /// Without a value, from the sequence's START.
+    Restart(Option<i64>),
+    /// `None` leaves a property as it is.
+    Change {
+        step: Option<i64>,
+        ordered: Option<bool>,
+        comment: Option<Option<String>>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum TableAction {
+    RenameTo(ObjectName),
+    Change(PropertyChange),
+    AddColumns(Vec<AddedColumn>),
+    DropColumns { names: Vec<String>, if_exists: bool },
+    RenameColumn { from: String, to: String },
+    AlterColumns(Vec<(String, ColumnChange)>),
+}
+
+#[derive(Clone, Debug)]
+pub struct AddedColumn {
+    pub column: ColumnDefinition,
+    pub keys: Vec<Key>,
+    pub if_not_exists: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum ColumnChange {
+    Nullable(bool),
+    Type(SqlType),
+    Default(Option<String>),
+    Comment(Option<String>),
 }
 
 /// A declared key, inline or not. As in Snowflake, keys are recorded and never enforced.

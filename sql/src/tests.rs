@@ -279,11 +279,11 @@ fn what_is_missing_is_named() {
         ("begin", "BEGIN"),
         ("create or replace secure materialized view v as select 1", "CREATE SECURE MATERIALIZED VIEW"),
         ("create security integration q type = scim", "CREATE SECURITY INTEGRATION"),
-        ("alter table t add column a int", "ALTER TABLE"),
+        ("alter table t swap with u", "SWAP WITH"),
         ("show primary keys in table t", "SHOW PRIMARY KEYS"),
         ("drop stream s", "DROP STREAM"),
         ("create table t clone u", "CLONE"),
-        ("create table t (a int autoincrement)", "AUTOINCREMENT"),
+        ("create table t (a text collate 'de')", "COLLATE"),
         ("copy into t from (select $1 from @s where $1 > 0)", "WHERE"),
     ] {
         assert_eq!(parse(statement).unwrap_err().code(), Error::unsupported("").code(), "{statement}");

@@ -11,8 +11,10 @@ pub mod partition;
 pub mod pipe_queue;
 mod store;
 
+pub use catalog::columns::{Column, Evolution, TableSchema};
 pub use catalog::commit::{Commit, Transaction};
 pub use catalog::object::{NewObject, Object, ObjectId, ObjectKind};
 pub use catalog::reader::{ReadGuard, Reader};
-pub use catalog::table::{Column, Partition, PartitionId, TableSchema, TableSize, TableSnapshot};
+pub use catalog::sequence::{NEXT_VALUE_FUNCTION, Sequence, SequenceState};
+pub use catalog::table::{Partition, PartitionId, TableSize, TableSnapshot};
 pub use store::Store;

@@ -5,13 +5,14 @@ use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, Time64NanosecondType,
     TimestampMicrosecondType,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::calendar::NANOS_PER_MINUTE;
 use crate::variant::{VariantBuf, VariantColumn};
 use crate::{SqlType, TimestampKind, form};
 
 /// A timestamp of any kind.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Timestamp {
     /// Since 1970: of the wall clock for TIMESTAMP_NTZ, otherwise of UTC.
     pub nanos: i128,
@@ -31,13 +32,13 @@ impl Timestamp {
 }
 
 /// A value whose [`SqlType`] is known from elsewhere.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Value {
     Null,
     Boolean(bool),
     /// Unscaled.
     Number(i128),
-    Float(f64),
+    Float(#[serde(with = "float_bits")] f64),
     Text(String),
     Binary(Vec<u8>),
     /// Days since 1970.
@@ -46,6 +47,19 @@ pub enum Value {
     Time(i64),
     Timestamp(Timestamp),
     Variant(VariantBuf),
+}
+
+/// JSON has no infinities, and its readers may round.
+mod float_bits {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(float: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(float.to_bits())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        u64::deserialize(deserializer).map(f64::from_bits)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

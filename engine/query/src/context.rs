@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use moulin_sql::{StageLocation, ast};
+use moulin_storage::Sequence;
 use moulin_types::{Error, ObjectName, Result, Rows, TextFormats, TypedValue};
 
-use crate::bind::Binder;
+use crate::bind::{Binder, SequenceName};
 use crate::{PathFunction, RowSource, Table, TableRef};
 
 /// The one place where a query's names are resolved.
 pub trait Names: Send + Sync {
     /// Every table of one statement must come from the same catalog version.
     fn table(&self, table: &TableRef) -> Result<Table>;
+
+    /// `None` if there is no such sequence.
+    fn sequence(&self, name: &SequenceName) -> Result<Option<Arc<Sequence>>>;
 
     /// The rows of `TABLE(name(..))`, or `None` if there is no such function.
     fn table_function(&self, name: &ObjectName, arguments: &Arguments) -> Result<Option<Rows>>;

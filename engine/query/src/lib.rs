@@ -16,6 +16,7 @@ mod transform;
 mod tree;
 mod typing;
 
+pub use bind::SequenceName;
 pub use context::{Arguments, BindContext, Names};
 pub use runtime::{ColumnSource, Plan, QueryRuntime, TargetColumn};
 pub use source::{

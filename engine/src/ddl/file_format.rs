@@ -2,7 +2,7 @@
 //! options as written.
 
 use moulin_formats::FileFormat;
-use moulin_sql::{Create, Show};
+use moulin_sql::{AlterAction, Create, PropertyChange, Show};
 use moulin_storage::ObjectKind;
 use moulin_types::{Error, ObjectName, OptionValue, Options, Result, Rows};
 use serde::Serializer;
@@ -45,6 +45,42 @@ impl StatementContext {
 pub(crate) fn create(context: &StatementContext, create: &Create) -> Result<Outcome> {
     FileFormat::from_options(create.options.clone())?;
     context.create_object(ObjectKind::FileFormat, create, create.options.clone(), |_, _| Ok(())).wait()
+}
+
+pub(crate) fn alter(
+    context: &StatementContext,
+    name: &ObjectName,
+    if_exists: bool,
+    action: AlterAction,
+) -> Result<Outcome> {
+    let altered = context.alter_object(ObjectKind::FileFormat, name, if_exists, |context, tx, mut object| {
+        let mut options: Options = object.definition()?;
+        let old_type = FileFormat::from_options(options.clone())?.type_name();
+        match action {
+            AlterAction::RenameTo(name) => return context.rename_in(tx, &object, &name),
+            AlterAction::Refresh(_) => return Err(Error::unsupported("REFRESH of a file format")),
+            AlterAction::Change(PropertyChange::Set(mut given)) => {
+                object.comment = given.take_text("COMMENT")?.or(object.comment);
+                options = options.overridden_by(given);
+            }
+            AlterAction::Change(PropertyChange::Unset(keys)) => {
+                let known = FileFormat::from_options(options.clone())?.properties();
+                for key in keys {
+                    if key == "COMMENT" {
+                        object.comment = None;
+                    } else if options.take(&key).is_none() && known.iter().all(|known| known.name != key) {
+                        return Err(super::unknown_property(&key, context));
+                    }
+                }
+            }
+        }
+        if FileFormat::from_options(options.clone())?.type_name() != old_type {
+            return Err(Error::invalid("A file format's TYPE cannot be changed; use CREATE OR REPLACE."));
+        }
+        object.set_definition(&options)?;
+        tx.update_object(&object)
+    });
+    altered.wait()
 }
 
 pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {

@@ -1,20 +1,24 @@
-//! CREATE, DROP, SHOW and DESCRIBE. What they share for every kind of object is written once, here and
+//! CREATE, ALTER, DROP, SHOW and DESCRIBE. What they share for every kind of object is written once, here and
 //! in `show`; names are resolved inside the commit, so concurrent statements take effect one after another.
 
+pub(crate) mod alter_table;
+mod column;
 pub(crate) mod database;
 pub(crate) mod file_format;
+pub(crate) mod sequence;
 pub(crate) mod show;
 pub(crate) mod table;
+mod template;
 
 use moulin_sql::{Create, CreateMode, DropObject, Lifetime};
 use moulin_storage::{Commit, NewObject, Object, ObjectKind, Reader, Transaction};
-use moulin_types::{Error, ObjectName, Result};
+use moulin_types::{Error, ErrorCode, ObjectName, Result};
 use serde::Serialize;
 
 pub use show::{Listed, dated_text_columns, text_columns};
 pub use table::TableProperties;
 
-use crate::{Outcome, StatementContext};
+use crate::{Outcome, StatementContext, StatementKind};
 
 /// What a CREATE statement did, within its commit.
 pub struct Created {
@@ -56,6 +60,30 @@ impl StatementContext {
     pub fn check_create(&self, kind: ObjectKind, create: &Create) -> Result<Option<Outcome>> {
         self.store()
             .read(|reader| self.check_create_in(reader, kind, &create.name, create.mode, create.lifetime))
+    }
+
+    /// Runs ALTER [IF EXISTS]: `change` gets the object as it is within the commit, and stores what it alters.
+    pub fn alter_object(
+        &self,
+        kind: ObjectKind,
+        name: &ObjectName,
+        if_exists: bool,
+        change: impl FnOnce(&Self, &Transaction, Object) -> Result<()> + Send + 'static,
+    ) -> Commit<'_, Outcome> {
+        let (scope, name) = (self.clone(), name.clone());
+        self.commit(move |tx| {
+            match scope.find(tx, kind, &name)? {
+                Some(object) => change(&scope, tx, object)?,
+                None if if_exists => {}
+                None => return Err(scope.not_found(kind, &name)),
+            }
+            Ok(Outcome::executed(StatementKind::Ddl))
+        })
+    }
+
+    /// Does RENAME TO. As in Snowflake, a bare new name is in the session's schema, not the object's.
+    pub fn rename_in(&self, tx: &Transaction, object: &Object, name: &ObjectName) -> Result<()> {
+        tx.rename_object(object, self.parent(tx, object.kind, name)?, &name.name)
     }
 
     /// Runs DROP [IF EXISTS].
@@ -105,4 +133,10 @@ impl StatementContext {
             }
         }
     }
+}
+
+/// The error for UNSET of something that the object does not have.
+fn unknown_property(key: &str, context: &StatementContext) -> Error {
+    let message = format!("invalid or unsupported property '{key}' for {}", context.action);
+    Error::compilation(ErrorCode::InvalidOption, message)
 }

@@ -2,18 +2,20 @@
 
 use std::collections::HashSet;
 
-use moulin_query::{BindContext, Plan, RowTransform};
-use moulin_sql::{ColumnDefinition, Create, Key, KeyKind, Show, TableDefinition, ast, parse_expr};
+use moulin_query::Plan;
+use moulin_sql::{ColumnDefinition, Create, Key, KeyKind, Show, TableDefinition, ast};
 use moulin_storage::{Column, ObjectKind, TableSchema};
 use moulin_types::{Error, ErrorCode, ObjectName, Options, Result, Rows, SqlType, Value};
 use serde::{Deserialize, Serialize};
 
+use super::Created;
+use super::column::{NewColumn, shown_default};
 use super::database::{RETENTION_DAYS, is_transient};
 use super::show::{dated_text_columns, text_columns, yes_no};
 use crate::{Outcome, StatementContext, StatementKind, dml};
 
 /// A table's whole definition. Storage reads the same JSON as a [`TableSchema`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TableProperties {
     pub columns: Vec<Column>,
     pub keys: Vec<Key>,
@@ -21,6 +23,51 @@ pub struct TableProperties {
     /// As [`StatementContext::take_file_format`] gives it.
     pub stage_file_format: Option<Options>,
     pub stage_copy_options: Options,
+    pub enable_schema_evolution: bool,
+}
+
+/// The options of a CREATE TABLE or ALTER TABLE .. SET, checked.
+pub(super) struct TableOptions {
+    stage_file_format: Option<Options>,
+    stage_copy_options: Option<Options>,
+    enable_schema_evolution: Option<bool>,
+}
+
+impl TableOptions {
+    pub fn parse(context: &StatementContext, mut options: Options) -> Result<Self> {
+        let parsed = Self {
+            stage_file_format: context.take_file_format(&mut options, "STAGE_FILE_FORMAT")?,
+            stage_copy_options: options.take_nested("STAGE_COPY_OPTIONS")?,
+            enable_schema_evolution: options.take_bool("ENABLE_SCHEMA_EVOLUTION")?,
+        };
+        // Rejects are always kept.
+        if options.take_bool("ERROR_LOGGING")? == Some(false) {
+            return Err(Error::unsupported("ERROR_LOGGING = FALSE"));
+        }
+        options.finish(&context.action).map(|()| parsed)
+    }
+}
+
+impl TableProperties {
+    pub(super) fn set(&mut self, options: TableOptions) {
+        self.stage_file_format = options.stage_file_format.or(self.stage_file_format.take());
+        if let Some(copy_options) = options.stage_copy_options {
+            self.stage_copy_options = copy_options;
+        }
+        self.enable_schema_evolution =
+            options.enable_schema_evolution.unwrap_or(self.enable_schema_evolution);
+    }
+
+    /// Returns whether there is such an option.
+    pub(super) fn unset(&mut self, key: &str) -> bool {
+        match key {
+            "STAGE_FILE_FORMAT" => self.stage_file_format = None,
+            "STAGE_COPY_OPTIONS" => self.stage_copy_options = Options::default(),
+            "ENABLE_SCHEMA_EVOLUTION" => self.enable_schema_evolution = false,
+            _ => return false,
+        }
+        true
+    }
 }
 
 pub(crate) fn create(
@@ -28,32 +75,46 @@ pub(crate) fn create(
     create: &Create,
     source: &TableDefinition,
 ) -> Result<Outcome> {
-    let mut options = create.options.clone();
-    let stage_file_format = context.take_file_format(&mut options, "STAGE_FILE_FORMAT")?;
-    let stage_copy_options = options.take_nested("STAGE_COPY_OPTIONS")?.unwrap_or_default();
-    options.finish(&context.action)?;
+    let options = TableOptions::parse(context, create.options.clone())?;
     if let Some(outcome) = context.check_create(ObjectKind::Table, create)? {
         return Ok(outcome);
     }
-    let (columns, keys, partitions) = match source {
+    let (new_columns, keys, partitions) = match source {
         TableDefinition::Columns { columns, keys } => {
-            (context.bind(|bind| table_columns(columns, bind))?, keys.clone(), Vec::new())
+            (define_all(context, columns)?, keys.clone(), Vec::new())
         }
-        TableDefinition::Like(name) => {
-            let model: TableProperties = context.resolve(ObjectKind::Table, name)?.definition()?;
-            (model.columns, model.keys, Vec::new())
+        TableDefinition::Template(query) => {
+            let columns: Vec<_> =
+                context.template_columns(query)?.into_iter().map(|(column, _)| column).collect();
+            (define_all(context, &columns)?, Vec::new(), Vec::new())
         }
+        TableDefinition::Like(name) => context.store().read(|reader| {
+            let table = context.resolve_in(reader, ObjectKind::Table, name)?;
+            let TableProperties { columns, keys, .. } = table.definition()?;
+            let copies = columns.into_iter().map(|column| NewColumn::like(reader, table.id, column));
+            Ok((copies.collect::<Result<_>>()?, keys, Vec::new()))
+        })?,
         TableDefinition::AsQuery { columns, keys, query } => {
-            let (schema, plan) = context.bind(|bind| plan_rows(context, columns, query, bind))?;
-            let partitions = dml::write_partitions(context, plan, &schema)?;
-            (schema.columns, keys.clone(), partitions)
+            let (columns, plan) = plan_rows(context, columns, query)?;
+            let partitions = dml::write_partitions(context, plan, &schema_of(&columns))?;
+            (columns, keys.clone(), partitions)
         }
     };
-    let transient = is_transient(context, ObjectKind::Table, create)?;
-    let properties = TableProperties { columns, keys, transient, stage_file_format, stage_copy_options };
+    let mut properties = TableProperties {
+        columns: schema_of(&new_columns).columns,
+        keys,
+        transient: is_transient(context, ObjectKind::Table, create)?,
+        ..TableProperties::default()
+    };
+    properties.set(options);
     context
-        .create_object(ObjectKind::Table, create, properties, |tx, created| {
-            tx.append(created.object.id, partitions).map(drop)
+        .create_object(ObjectKind::Table, create, properties, |tx, Created { object, .. }| {
+            // An identity's sequence belongs to the table, so it can only be made now.
+            if new_columns.iter().any(NewColumn::is_identity) {
+                let columns = new_columns.into_iter().map(|column| column.attach(tx, &object));
+                tx.set_columns(object.id, &columns.collect::<Result<Vec<_>>>()?)?;
+            }
+            tx.append(object.id, partitions).map(drop)
         })
         .wait()
 }
@@ -63,10 +124,9 @@ fn plan_rows(
     context: &StatementContext,
     declared: &[ColumnDefinition],
     query: &ast::Query,
-    bind: &BindContext,
-) -> Result<(TableSchema, Plan)> {
+) -> Result<(Vec<NewColumn>, Plan)> {
     let queries = &context.engine().queries;
-    let plan = queries.plan(query, bind)?;
+    let plan = context.bind(|bind| queries.plan(query, bind))?;
     if !declared.is_empty() && declared.len() != plan.columns().len() {
         return Err(Error::compilation(ErrorCode::InsertColumnCount, "Invalid column definition list"));
     }
@@ -75,76 +135,62 @@ fn plan_rows(
             Some(column) => {
                 ColumnDefinition { sql_type: column.sql_type.or(Some(result.sql_type)), ..column.clone() }
             }
-            None => ColumnDefinition {
-                name: result.name.clone(),
-                sql_type: Some(result.sql_type),
-                nullable: true,
-                default: None,
-                comment: None,
-            },
+            None => ColumnDefinition::new(result.name.clone(), Some(result.sql_type)),
         });
-    let columns = table_columns(&definitions.collect::<Vec<_>>(), bind)?;
-    let plan = if declared.is_empty() {
-        plan
-    } else {
-        queries.plan_into(query, &dml::targets(&columns, &[])?, bind)?
-    };
-    Ok((TableSchema { columns }, plan))
-}
-
-fn table_columns(definitions: &[ColumnDefinition], bind: &BindContext) -> Result<Vec<Column>> {
-    let mut names = HashSet::new();
-    let mut columns = Vec::with_capacity(definitions.len());
-    for (field_id, definition) in (1..).zip(definitions) {
-        let ColumnDefinition { name, sql_type, nullable, default, comment } = definition.clone();
-        if !names.insert(&definition.name) {
-            return Err(dml::duplicate_column(&name));
-        }
-        let sql_type = sql_type.ok_or_else(|| Error::invalid(format!("column '{name}' has no type")))?;
-        if let Some(default) = &default {
-            check_default(default, sql_type, bind)?;
-        }
-        columns.push(Column { field_id, name, sql_type, nullable, default, comment });
+    let columns = define_all(context, &definitions.collect::<Vec<_>>())?;
+    if declared.is_empty() {
+        return Ok((columns, plan));
     }
-    Ok(columns)
+    let targets = dml::targets(&schema_of(&columns).columns, &[])?;
+    Ok((columns, context.bind(|bind| queries.plan_into(query, &targets, bind))?))
 }
 
-/// A default that cannot be computed is refused now, not by each later INSERT or load.
-fn check_default(default: &str, sql_type: SqlType, bind: &BindContext) -> Result<()> {
-    let without_binds = BindContext { binds: &[], ..bind.clone() };
-    let transform = RowTransform::compile(&[parse_expr(default)?], &[], None, &[sql_type], &without_binds)?;
-    let one_row = Rows::batch_of([], Vec::new(), 1)?;
-    transform.evaluate(&one_row).map(drop).map_err(|failure| failure.error)
+fn define_all(context: &StatementContext, definitions: &[ColumnDefinition]) -> Result<Vec<NewColumn>> {
+    let mut names = HashSet::new();
+    if let Some(twin) = definitions.iter().find(|definition| !names.insert(&definition.name)) {
+        return Err(dml::duplicate_column(&twin.name));
+    }
+    (1..)
+        .zip(definitions)
+        .map(|(field_id, definition)| NewColumn::define(context, field_id, definition))
+        .collect()
+}
+
+fn schema_of(columns: &[NewColumn]) -> TableSchema {
+    TableSchema { columns: columns.iter().map(|new| new.column.clone()).collect() }
 }
 
 pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
-    let absent_features = [
-        ("automatic_clustering", "OFF"),
-        ("change_tracking", "OFF"),
-        ("is_external", "N"),
-        ("enable_schema_evolution", "N"),
-        ("owner_role_type", "ROLE"),
-        ("is_event", "N"),
-        ("is_hybrid", "N"),
-        ("is_iceberg", "N"),
-        ("is_dynamic", "N"),
-        ("is_immutable", "N"),
-    ];
+    let features = |evolves| {
+        [
+            ("automatic_clustering", "OFF"),
+            ("change_tracking", "OFF"),
+            ("is_external", "N"),
+            ("enable_schema_evolution", if evolves { "Y" } else { "N" }),
+            ("owner_role_type", "ROLE"),
+            ("is_event", "N"),
+            ("is_hybrid", "N"),
+            ("is_iceberg", "N"),
+            ("is_dynamic", "N"),
+            ("is_immutable", "N"),
+        ]
+    };
     let columns = [
         dated_text_columns(&["name", "database_name", "schema_name", "kind", "comment", "cluster_by"]),
         vec![("rows", SqlType::INTEGER), ("bytes", SqlType::INTEGER)],
         text_columns(&["owner", "retention_time"]),
-        text_columns(&absent_features.map(|(name, _)| name)),
+        text_columns(&features(false).map(|(name, _)| name)),
     ];
     context.show(ObjectKind::Table, show, &columns.concat(), |reader, listed| {
         let table = &listed.object;
         let size = reader.table_size(table.id)?;
+        let properties: TableProperties = table.definition()?;
         let mut row = vec![
             table.created_at.into(),
             table.name.as_str().into(),
             listed.database.as_deref().into(),
             listed.schema.as_deref().into(),
-            if table.definition::<TableProperties>()?.transient { "TRANSIENT" } else { "TABLE" }.into(),
+            if properties.transient { "TRANSIENT" } else { "TABLE" }.into(),
             listed.comment(),
             "".into(),
             size.rows.into(),
@@ -152,13 +198,15 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
             table.owner.as_str().into(),
             RETENTION_DAYS.into(),
         ];
-        row.extend(absent_features.map(|(_, value)| Value::from(value)));
+        row.extend(features(properties.enable_schema_evolution).map(|(_, value)| Value::from(value)));
         Ok(row)
     })
 }
 
 pub(crate) fn describe(context: &StatementContext, name: &ObjectName) -> Result<Outcome> {
-    let TableProperties { columns, keys, .. } = context.resolve(ObjectKind::Table, name)?.definition()?;
+    let reader = context.store().begin_read()?;
+    let table = context.resolve_in(&reader, ObjectKind::Table, name)?;
+    let TableProperties { columns, keys, .. } = table.definition()?;
     let in_key = |kind, name| yes_no(keys.iter().any(|key| key.kind == kind && key.columns.contains(name)));
     let header = text_columns(&[
         "name",
@@ -175,12 +223,12 @@ pub(crate) fn describe(context: &StatementContext, name: &ObjectName) -> Result<
         "privacy domain",
     ]);
     let rows = columns.iter().map(|column| {
-        vec![
+        Ok(vec![
             column.name.as_str().into(),
             column.sql_type.to_string().into(),
             "COLUMN".into(),
             yes_no(column.nullable),
-            column.default.as_deref().into(),
+            shown_default(&reader, table.id, column)?.into(),
             in_key(KeyKind::Primary, &column.name),
             in_key(KeyKind::Unique, &column.name),
             Value::Null,
@@ -188,7 +236,7 @@ pub(crate) fn describe(context: &StatementContext, name: &ObjectName) -> Result<
             column.comment.as_deref().into(),
             Value::Null,
             Value::Null,
-        ]
+        ])
     });
-    Ok(Outcome::rows(StatementKind::Describe, Rows::new(&header, rows)?))
+    Ok(Outcome::rows(StatementKind::Describe, Rows::new(&header, rows.collect::<Result<Vec<_>>>()?)?))
 }

@@ -26,6 +26,10 @@ impl Cursor<'_> {
                 let if_exists = if_exists || self.eat("IF EXISTS");
                 Ok(Statement::AlterExternalTable { name, if_exists, action: self.external_action()? })
             }
+            ObjectType::Table => Ok(Statement::AlterTable { name, if_exists, action: self.table_action()? }),
+            ObjectType::Sequence => {
+                Ok(Statement::AlterSequence { name, if_exists, action: self.sequence_action()? })
+            }
             ObjectType::Pipe => Ok(Statement::AlterPipe { name, if_exists, action: self.pipe_action()? }),
             ObjectType::Stage | ObjectType::FileFormat | ObjectType::Integration(_) => {
                 Ok(Statement::Alter { kind, name, if_exists, action: self.alter_action(kind)? })

@@ -17,14 +17,13 @@ const LIFETIMES: [(&str, Lifetime); 8] = [
     ("GLOBAL TEMP", Lifetime::Temporary),
 ];
 
-const OTHER_CLAUSES: [&str; 11] = [
+const OTHER_CLAUSES: [&str; 10] = [
     "CLONE",
     "CLUSTER BY",
     "COPY GRANTS",
     "FROM SHARE",
     "ROW ACCESS POLICY",
     "TAG",
-    "USING TEMPLATE",
     "WITH AGGREGATION POLICY",
     "WITH MANAGED ACCESS",
     "WITH ROW ACCESS POLICY",
@@ -62,6 +61,11 @@ impl Cursor<'_> {
         };
         let name = self.name(kind)?;
         let mut options = Options::default();
+        let mut sequence = SequenceSettings::default();
+        if kind == ObjectType::Sequence {
+            self.eat("WITH");
+            sequence = self.sequence_settings()?;
+        }
         if kind != ObjectType::ExternalTable {
             self.create_options(kind, &mut options)?;
         }
@@ -75,6 +79,7 @@ impl Cursor<'_> {
             ObjectType::Stage => Definition::Stage,
             ObjectType::FileFormat => Definition::FileFormat,
             ObjectType::Pipe => Definition::Pipe(self.pipe_definition()?),
+            ObjectType::Sequence => Definition::Sequence(sequence),
             ObjectType::User => Definition::User,
             ObjectType::Warehouse => Definition::Warehouse,
             ObjectType::Integration(Some(of_type)) => Definition::Integration(of_type),

@@ -48,7 +48,7 @@ impl Cursor<'_> {
         }
     }
 
-    pub(super) fn location(&mut self) -> Result<StageLocation> {
+    pub(crate) fn location(&mut self) -> Result<StageLocation> {
         let location = match self.path_text() {
             Some(text) if text.starts_with('@') => StageLocation::parse(text)?,
             Some(text) if text.contains("://") => {

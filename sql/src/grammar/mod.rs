@@ -1,9 +1,11 @@
 //! The rules for each statement. A Snowflake statement that Moulin lacks is refused by name.
 
 mod alter;
+mod alter_table;
 mod create;
 mod external;
 mod loading;
+mod sequence;
 mod table;
 
 use moulin_types::{Error, Result};
@@ -12,7 +14,7 @@ use sqlparser::tokenizer::Token;
 use crate::cursor::Cursor;
 use crate::statement::*;
 
-const KINDS: [(&str, ObjectType); 14] = [
+const KINDS: [(&str, ObjectType); 15] = [
     ("DATABASE", ObjectType::Database),
     ("SCHEMA", ObjectType::Schema),
     ("TABLE", ObjectType::Table),
@@ -20,6 +22,7 @@ const KINDS: [(&str, ObjectType); 14] = [
     ("STAGE", ObjectType::Stage),
     ("FILE FORMAT", ObjectType::FileFormat),
     ("PIPE", ObjectType::Pipe),
+    ("SEQUENCE", ObjectType::Sequence),
     ("USER", ObjectType::User),
     ("ROLE", ObjectType::Role),
     ("WAREHOUSE", ObjectType::Warehouse),

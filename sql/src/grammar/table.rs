@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use moulin_types::{Error, Options, Result};
+use moulin_types::{Error, Options, Result, SqlType};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -29,12 +29,10 @@ const KEY_PROPERTIES: [&str; 12] = [
     "NORELY",
 ];
 
-const OTHER_COLUMN_CLAUSES: [&str; 11] = [
+const OTHER_COLUMN_CLAUSES: [&str; 9] = [
     "AS",
-    "AUTOINCREMENT",
     "CHECK",
     "COLLATE",
-    "IDENTITY",
     "MASKING POLICY",
     "PROJECTION POLICY",
     "TAG",
@@ -49,6 +47,14 @@ impl Cursor<'_> {
             let model = self.name(ObjectType::Table)?;
             self.create_options(ObjectType::Table, options)?;
             return Ok(TableDefinition::Like(model));
+        }
+        if self.eat("USING TEMPLATE") {
+            let query = match self.peek(0) {
+                Token::LParen => self.parenthesized(Self::query)?,
+                _ => self.query()?,
+            };
+            self.create_options(ObjectType::Table, options)?;
+            return Ok(TableDefinition::Template(query));
         }
         let (mut columns, mut keys) = (Vec::new(), Vec::new());
         if !self.sees("AS") {
@@ -84,13 +90,22 @@ impl Cursor<'_> {
         Ok(self.eat("CONSTRAINT").then(|| self.identifier()).transpose()?.is_some())
     }
 
-    fn column(&mut self, keys: &mut Vec<Key>) -> Result<ColumnDefinition> {
-        let name = self.identifier()?;
-        let mut column =
-            ColumnDefinition { name, sql_type: None, nullable: true, default: None, comment: None };
+    pub(crate) fn data_type(&mut self) -> Result<SqlType> {
+        sql_type(&self.delegate(Parser::parse_data_type)?)
+    }
+
+    /// An expression, as typed.
+    pub(super) fn expr_text(&mut self) -> Result<String> {
+        let start = self.index();
+        self.delegate(Parser::parse_expr)?;
+        Ok(self.text_since(start).to_owned())
+    }
+
+    pub(super) fn column(&mut self, keys: &mut Vec<Key>) -> Result<ColumnDefinition> {
+        let mut column = ColumnDefinition::new(self.identifier()?, None);
         self.refuse(&["AS"], "a column definition")?;
         if !matches!(self.peek(0), Token::Comma | Token::RParen) && !self.sees("COMMENT") {
-            column.sql_type = Some(sql_type(&self.delegate(Parser::parse_data_type)?)?);
+            column.sql_type = Some(self.data_type()?);
         }
         if self.peek(0) == &Token::LParen {
             return Err(Error::unsupported("a structured data type"));
@@ -98,16 +113,17 @@ impl Cursor<'_> {
         loop {
             self.constraint_name()?;
             self.refuse(&OTHER_COLUMN_CLAUSES, "a column definition")?;
+            let lacks_default = column.default.is_none() && column.identity.is_none();
             let references = self.sees("REFERENCES").then_some(KeyKind::Foreign);
             if let Some(kind) = references.or_else(|| self.eat_one_of(&KEY_KINDS)) {
                 keys.push(Key { kind, columns: vec![column.name.clone()] });
                 self.key_details(kind)?;
             } else if let Some(nullable) = self.eat_one_of(&[("NOT NULL", false), ("NULL", true)]) {
                 column.nullable = nullable;
-            } else if column.default.is_none() && self.eat("DEFAULT") {
-                let start = self.index();
-                self.delegate(Parser::parse_expr)?;
-                column.default = Some(self.text_since(start).to_owned());
+            } else if lacks_default && self.eat("DEFAULT") {
+                column.default = Some(self.expr_text()?);
+            } else if lacks_default && self.eat_any(&["IDENTITY", "AUTOINCREMENT"]) {
+                column.identity = Some(self.identity()?);
             } else if column.comment.is_none() && self.eat("COMMENT") {
                 column.comment = Some(self.string()?);
             } else {

@@ -269,10 +269,21 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Gives the object another name and parent. It keeps its id, and so all that it holds.
+    pub fn rename_object(&self, object: &Object, parent: ObjectId, name: &str) -> Result<()> {
+        self.check_name_is_free(object.kind, parent, name)?;
+        let sql = "UPDATE objects SET parent_id = ?2, name = ?3 WHERE id = ?1";
+        self.execute(sql, &[&object.id, &parent, &name])?;
+        self.note_object_change();
+        Ok(())
+    }
+
     /// Drops the object and everything inside it.
     pub fn drop_object(&self, object: &Object) -> Result<()> {
         if object.kind == ObjectKind::Table {
             self.drop_ledger(object.id)?;
+        } else if object.kind == ObjectKind::Sequence {
+            self.drop_sequence(object.id)?;
         }
         for child in self.query_rows(select_live!("parent_id = ?1"), &[&object.id], Object::from_row)? {
             self.drop_object(&child)?;

@@ -1,4 +1,4 @@
--- The last value handed out by each sequence.
+-- The last value handed out by each counter.
 CREATE TABLE counters (
     name TEXT PRIMARY KEY,
     value BIGINT NOT NULL
@@ -26,7 +26,16 @@ CREATE TABLE table_heads (
     table_id BIGINT PRIMARY KEY,
     next_row_id BIGINT NOT NULL,
     row_count BIGINT NOT NULL,
-    byte_count BIGINT NOT NULL
+    byte_count BIGINT NOT NULL,
+    -- No field id that a dropped column had is above this.
+    last_field_id BIGINT NOT NULL DEFAULT 0
+);
+
+-- Apart from objects, because drawing a value is no change of schema.
+CREATE TABLE sequences (
+    id BIGINT PRIMARY KEY,
+    next_value BIGINT NOT NULL,
+    step BIGINT NOT NULL
 );
 
 -- A partition without a file key has its bytes in inline_partitions.

@@ -7,32 +7,15 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use moulin_types::{Error, Result, SqlType};
+use moulin_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::columns::TableSchema;
 use super::commit::Transaction;
 use super::object::{Object, ObjectId, ObjectKind};
 use super::reader::Reader;
 use super::sql::{Json, integer_cell, to_json};
 use crate::partition::{NewPartition, PartitionData, PartitionStats};
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Column {
-    /// Names the column in partitions, whatever it is called later.
-    pub field_id: u32,
-    pub name: String,
-    pub sql_type: SqlType,
-    pub nullable: bool,
-    /// The DEFAULT expression, as SQL text.
-    pub default: Option<String>,
-    pub comment: Option<String>,
-}
-
-/// A table's columns. Its object's definition is this, and may carry further fields beside `columns`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TableSchema {
-    pub columns: Vec<Column>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PartitionId(pub u64);
@@ -60,7 +43,7 @@ pub struct TableSnapshot {
     pub table_id: ObjectId,
     pub schema: TableSchema,
     pub version: u64,
-    /// In row id order.
+    /// In row id order. Their statistics take in the initial values of columns that they lack.
     pub partitions: Vec<Partition>,
 }
 
@@ -72,8 +55,15 @@ pub struct TableSize {
 
 impl Reader {
     pub fn snapshot(&self, table_id: ObjectId) -> Result<TableSnapshot> {
-        let schema = self.table(table_id)?.definition()?;
-        let partitions = self.query_rows(
+        let schema: TableSchema = self.table(table_id)?.definition()?;
+        let mut partitions = self.partitions(table_id)?;
+        schema.complete(partitions.iter_mut().map(|partition| &mut partition.stats));
+        Ok(TableSnapshot { table_id, schema, version: self.version()?, partitions })
+    }
+
+    /// The live partitions, in row id order.
+    pub(crate) fn partitions(&self, table_id: ObjectId) -> Result<Vec<Partition>> {
+        self.query_rows(
             "SELECT id, file_key, added_version, first_row_id, row_count, byte_count, checksum, stats \
              FROM partitions WHERE table_id = ?1 AND removed_version IS NULL ORDER BY first_row_id",
             &[&table_id],
@@ -89,8 +79,7 @@ impl Reader {
                     stats: row.get::<Json<_>>(7)?.0,
                 })
             },
-        )?;
-        Ok(TableSnapshot { table_id, schema, version: self.version()?, partitions })
+        )
     }
 
     /// The Parquet bytes of a partition that has no file, even one that has since been removed.
@@ -113,7 +102,7 @@ impl Reader {
         Ok(self.query_opt("SELECT 1 FROM partitions WHERE file_key = ?1", &[&key], |_| Ok(()))?.is_some())
     }
 
-    fn table(&self, id: ObjectId) -> Result<Object> {
+    pub(super) fn table(&self, id: ObjectId) -> Result<Object> {
         if let Some(table) = self.object(id)?.filter(|object| object.kind == ObjectKind::Table) {
             return Ok(table);
         }
@@ -124,9 +113,13 @@ impl Reader {
 
 impl Transaction<'_> {
     /// Adds partitions to a table and returns their row ids, which follow the order of `partitions`.
-    /// Fails if the table has been dropped or replaced.
+    /// Fails if the table has been dropped or replaced, or altered so that the rows no longer fit it.
     pub fn append(&self, table_id: ObjectId, partitions: Vec<NewPartition>) -> Result<Range<u64>> {
-        self.table(table_id)?;
+        let table = self.table(table_id)?;
+        if !partitions.is_empty() {
+            let schema: TableSchema = table.definition()?;
+            partitions.iter().try_for_each(|partition| schema.admit(partition))?;
+        }
         let rows: u64 = partitions.iter().map(|partition| partition.rows).sum();
         let bytes: u64 = partitions.iter().map(|partition| partition.bytes).sum();
         let end: u64 = self.execute_returning(
@@ -161,7 +154,12 @@ impl Transaction<'_> {
         self.execute(sql, &[&table_id]).map(drop)
     }
 
-    fn insert_partition(&self, table_id: ObjectId, first_row_id: u64, new: &NewPartition) -> Result<()> {
+    pub(crate) fn insert_partition(
+        &self,
+        table_id: ObjectId,
+        first_row_id: u64,
+        new: &NewPartition,
+    ) -> Result<()> {
         let id = PartitionId(self.next_in("partition")?);
         let file_key = match &new.data {
             PartitionData::File(key) => Some(key),

@@ -32,9 +32,7 @@ fn open() -> (TempDir, Arc<Store>) {
 }
 
 fn schema() -> TableSchema {
-    let (name, sql_type) = ("N".to_owned(), SqlType::INTEGER);
-    let column = Column { field_id: 1, name, sql_type, nullable: true, default: None, comment: None };
-    TableSchema { columns: vec![column] }
+    TableSchema { columns: vec![Column::new(1, "N", SqlType::INTEGER)] }
 }
 
 fn new_object(kind: ObjectKind, parent: ObjectId, name: &str) -> NewObject {

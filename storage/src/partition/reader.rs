@@ -8,14 +8,17 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, RecordBatch, UInt32Array};
+use arrow::compute::take;
 use arrow::datatypes::{
     DataType, Decimal64Type, Decimal128Type, Field, FieldRef, Int32Type, Int64Type, Schema,
     TimestampMicrosecondType,
 };
 use bytes::{Buf, Bytes};
 use moulin_types::form::{pack_tz, to_form, wide_array};
-use moulin_types::{Error, Form, Result, SqlType, Timestamp, TimestampKind, variant};
+use moulin_types::{
+    ColumnBuilder, Error, Form, Result, SqlType, TextFormats, Timestamp, TimestampKind, Value, variant,
+};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
@@ -41,12 +44,14 @@ pub struct WantedColumn {
     pub form: Form,
 }
 
-/// Yields a row count and one array for each wanted column. A column that the partition lacks is NULL.
+/// Yields a row count and one array for each wanted column. A column that the partition lacks is NULL,
+/// unless it is given an initial value.
 pub struct PartitionReader {
     batches: ParquetRecordBatchReader,
     wanted: Vec<WantedColumn>,
     /// Where each fetched field is in a decoded batch, by field id.
     positions: HashMap<i32, usize>,
+    initial_values: Vec<Value>,
 }
 
 impl PartitionReader {
@@ -77,13 +82,23 @@ impl PartitionReader {
 
         let chunks = source.chunks(&metadata, &mask)?;
         let batches = decoder(chunks, metadata, mask, batch_rows).map_err(Error::internal)?;
-        Ok(Self { batches, wanted: wanted.to_vec(), positions })
+        Ok(Self { batches, wanted: wanted.to_vec(), positions, initial_values: Vec::new() })
     }
 
-    fn column(&self, batch: &RecordBatch, wanted: WantedColumn) -> Result<ArrayRef> {
+    /// Sets, for each wanted column, the value that it has if the partition lacks it.
+    #[must_use]
+    pub fn with_initial_values(self, initial_values: Vec<Value>) -> Self {
+        Self { initial_values, ..self }
+    }
+
+    fn column(&self, batch: &RecordBatch, index: usize) -> Result<ArrayRef> {
+        let wanted = self.wanted[index];
         let field = |id| self.positions.get(&id).map(|&position| batch.column(position));
         let Some(stored) = field(wanted.field_id as i32) else {
-            return Ok(new_null_array(&wanted.sql_type.arrow_type(wanted.form), batch.num_rows()));
+            let mut one = ColumnBuilder::new(wanted.sql_type, TextFormats::standard(), 1);
+            one.append_value(self.initial_values.get(index).unwrap_or(&Value::Null));
+            let one = to_form(wanted.sql_type, &one.finish(), wanted.form)?;
+            return Ok(take(&one, &UInt32Array::from_value(0, batch.num_rows()), None)?);
         };
         let array: ArrayRef = match wanted.sql_type {
             SqlType::Number { .. } => match stored.as_primitive_opt::<Decimal64Type>() {
@@ -110,7 +125,7 @@ impl Iterator for PartitionReader {
 
     fn next(&mut self) -> Option<Self::Item> {
         Some(self.batches.next()?.map_err(Error::from).and_then(|batch| {
-            let arrays = self.wanted.iter().map(|&wanted| self.column(&batch, wanted));
+            let arrays = (0..self.wanted.len()).map(|index| self.column(&batch, index));
             Ok((batch.num_rows(), arrays.collect::<Result<_>>()?))
         }))
     }

@@ -11,7 +11,7 @@ pub struct PartitionStats {
 }
 
 impl PartitionStats {
-    /// `None` means that the partition does not store the column, which then reads as NULL.
+    /// `None` means that the partition does not store the column, which then has its initial value.
     pub fn column(&self, field_id: u32) -> Option<&ColumnStats> {
         let index = self.columns.binary_search_by_key(&field_id, |column| column.field_id).ok()?;
         Some(&self.columns[index])

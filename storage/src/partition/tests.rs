@@ -27,13 +27,8 @@ impl Table {
     fn new(types: &[SqlType]) -> Self {
         let dir = TempDir::new().unwrap();
         let files = Arc::new(PartitionFiles::open(dir.path().to_owned()).unwrap());
-        let columns = types.iter().enumerate().map(|(index, &sql_type)| Column {
-            field_id: (types.len() - index) as u32,
-            name: format!("C{index}"),
-            sql_type,
-            nullable: true,
-            default: None,
-            comment: None,
+        let columns = types.iter().enumerate().map(|(index, &sql_type)| {
+            Column::new((types.len() - index) as u32, format!("C{index}"), sql_type)
         });
         Self { dir, files, schema: TableSchema { columns: columns.collect() } }
     }

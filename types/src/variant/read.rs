@@ -1,5 +1,7 @@
 //! Reads Variant values in place.
 
+use serde::{Deserialize, Serialize};
+
 use super::encoding::{self, read_unsigned};
 use crate::{SqlType, Timestamp, TypedValue, Value, form};
 
@@ -12,7 +14,7 @@ pub struct Variant<'a> {
 }
 
 /// An owned value. Two are `==` when they are encoded alike; SQL compares canonical keys.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VariantBuf {
     pub(super) metadata: Vec<u8>,
     pub(super) value: Vec<u8>,

@@ -7,15 +7,18 @@ use moulin_sql::fold;
 use moulin_types::{Error, ErrorCode, Result, SqlType, TypedValue, Value};
 
 use super::scope::name_parts;
-use super::{Binder, Scope, brief, refuse};
+use super::{Binder, Output, Scope, brief, refuse};
 use crate::Arguments;
 use crate::functions::{self, Call, Function, Syntax};
 use crate::tree::Scalar;
 
 impl Binder<'_> {
     pub(super) fn function(&mut self, call: &ast::Function, scope: &Scope) -> Result<Scalar> {
-        let (args, distinct) = argument_list(call)?;
         let name = name_parts(&call.name)?.join(".");
+        if matches!(name.as_str(), "ARRAY_AGG" | "ARRAYAGG") && !call.within_group.is_empty() {
+            return self.ordered_aggregate(call, scope);
+        }
+        let (args, distinct) = argument_list(call)?;
         let Some(function) = functions::find(&name) else {
             return match self.path_function(&name, args, scope)? {
                 Some(value) => Ok(value),
@@ -57,6 +60,12 @@ impl Binder<'_> {
                 FunctionArgExpr::QualifiedWildcard(table) if name == "COUNT" => {
                     values.extend(scope.expand(&name_parts(table)?)?.into_iter().map(|output| output.value));
                 }
+                FunctionArgExpr::Wildcard if name.starts_with("OBJECT_CONSTRUCT") => {
+                    values.extend(scope.expand(&[])?.into_iter().flat_map(member));
+                }
+                FunctionArgExpr::QualifiedWildcard(table) if name.starts_with("OBJECT_CONSTRUCT") => {
+                    values.extend(scope.expand(&name_parts(table)?)?.into_iter().flat_map(member));
+                }
                 _ => return Err(Error::unsupported(brief(call))),
             }
         }
@@ -64,6 +73,19 @@ impl Binder<'_> {
             return Err(Error::invalid(format!("Aggregate functions cannot be nested: [{}]", brief(call))));
         }
         self.apply(function, &name, values, distinct)
+    }
+
+    /// `ARRAY_AGG(..) WITHIN GROUP (ORDER BY ..)`
+    fn ordered_aggregate(&mut self, call: &ast::Function, scope: &Scope) -> Result<Scalar> {
+        let Scalar { op, mut args, sql_type, .. } =
+            self.function(&ast::Function { within_group: Vec::new(), ..call.clone() }, scope)?;
+        for ast::OrderByExpr { expr, options, with_fill } in &call.within_group {
+            refuse([(with_fill.is_some(), "WITH FILL")])?;
+            let ascending = options.asc.unwrap_or(true);
+            args.push(self.row_expr(expr, scope, "WITHIN GROUP")?);
+            args.extend([ascending, options.nulls_first.unwrap_or(!ascending)].map(Scalar::boolean));
+        }
+        Ok(Scalar::new(op, args, sql_type))
     }
 
     /// Calls a function of the registry, for syntax that stands for one.
@@ -238,6 +260,11 @@ pub(super) fn named_argument<'a>(arg: &'a FunctionArg, callee: &str) -> Result<(
 
 pub(super) fn invalid_argument(arg: &FunctionArg, callee: &str) -> Error {
     Error::invalid(format!("invalid argument [{}] for {callee}", brief(arg)))
+}
+
+/// A column as a key and a value of OBJECT_CONSTRUCT.
+fn member(output: Output) -> [Scalar; 2] {
+    [Scalar::text(&output.name), output.value]
 }
 
 fn unknown(name: &str) -> Error {

@@ -7,7 +7,7 @@ use moulin_sql::ast::{self, BinaryOperator, Expr, UnaryOperator};
 use moulin_types::cast::CastMode;
 use moulin_types::{Error, Result, SqlType};
 
-use super::{Binder, BoundQuery, DEPTH_MAX, NODES_MAX, Scope, brief, refuse, too_complex};
+use super::{Binder, BoundQuery, DEPTH_MAX, NODES_MAX, Scope, SequenceName, brief, refuse, too_complex};
 use crate::functions::{self, like, semi_structured};
 use crate::tree::{Arithmetic, Op, Scalar, Subquery, SubqueryKind};
 use crate::typing::argument_types;
@@ -32,6 +32,12 @@ impl Binder<'_> {
     }
 
     fn any_expr(&mut self, expr: &Expr, scope: &Scope) -> Result<Scalar> {
+        // A column that is called NEXTVAL comes first.
+        if let Some(sequence) = SequenceName::drawn_by(expr)
+            && !matches!(expr, Expr::CompoundIdentifier(parts) if scope.resolve(parts).is_ok())
+        {
+            return self.next_value(&sequence);
+        }
         match expr {
             Expr::Identifier(name) => self.name(std::slice::from_ref(name), scope),
             Expr::CompoundIdentifier(parts) => self.name(parts, scope),

@@ -11,6 +11,7 @@ mod literal;
 mod query;
 mod scope;
 mod select;
+mod sequence;
 mod source;
 mod subquery;
 mod values;
@@ -28,6 +29,7 @@ use crate::tree::{ColumnId, Members, Relation, Scalar};
 use crate::typing::Typer;
 
 pub(crate) use scope::Scope;
+pub use sequence::SequenceName;
 
 /// Aliases and CTEs are copied to each place that uses them, so a short text can stand for a vast tree.
 const NODES_MAX: usize = 500_000;

@@ -213,6 +213,11 @@ impl Binder<'_> {
         {
             return Ok(TypedValue::new(SqlType::TEXT, text));
         }
+        // A list, as in `FILES => ('a', 'b')`.
+        if let Expr::Tuple(items) = expr {
+            let items = self.exprs(items, scope)?;
+            return evaluate(&self.call("ARRAY_CONSTRUCT", items)?, expr);
+        }
         evaluate(&self.expr(expr, scope)?, expr)
     }
 }

@@ -8,6 +8,7 @@ use crate::tree::{Aggregate, Arithmetic, Op, Scalar};
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(&["ANY_VALUE"], 1..=1, |call| Ok(call.arg(0).pick(Aggregate::AnyValue)))
         .with(Syntax::Aggregate),
+    Function::new(&["ARRAY_AGG", "ARRAYAGG"], 1..=1, array_agg).with(Syntax::Aggregate),
     Function::new(&["AVG"], 1..=1, avg).with(Syntax::Aggregate),
     Function::new(&["COUNT"], 1..=MANY, |call| Ok(Scalar::count(call.args.clone(), call.distinct)))
         .with(Syntax::Aggregate),
@@ -16,6 +17,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(&["MIN"], 1..=1, |call| Ok(call.arg(0).pick(Aggregate::Min))).with(Syntax::Aggregate),
     Function::new(&["SUM"], 1..=1, |call| Ok(sum(summand(call)?, call.distinct))).with(Syntax::Aggregate),
 ];
+
+fn array_agg(call: &Call) -> Result<Scalar> {
+    let op = Op::Aggregate { function: Aggregate::Collect, distinct: call.distinct };
+    Ok(Scalar::new(op, vec![call.cast(0, SqlType::Variant)?], SqlType::Array))
+}
 
 /// Text is summed as FLOAT.
 fn summand(call: &Call) -> Result<Scalar> {

@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod conditional;
+pub(crate) mod construct;
 mod context;
 mod conversion;
 mod datetime;
@@ -30,6 +31,7 @@ pub(crate) use conversion::check_try_source;
 const FAMILIES: &[&[Function]] = &[
     aggregate::FUNCTIONS,
     conditional::FUNCTIONS,
+    construct::FUNCTIONS,
     context::FUNCTIONS,
     conversion::FUNCTIONS,
     datetime::FUNCTIONS,

@@ -63,6 +63,7 @@ pub(super) fn lower(scalar: &Scalar, columns: &Columns) -> Result<Lowered> {
         Op::Literal(value) => Lowered::literal(value, scalar.sql_type),
         Op::Column(id) => columns.get(id).cloned().ok_or_else(|| Error::internal("a column is out of scope")),
         Op::Member(id) => columns.get(id).cloned().map_or_else(|| lower(&scalar.args[0], columns), Ok),
+        Op::NextValue(draw) => Ok(Lowered::new(udf::next_value(draw), scalar.sql_type, Form::Narrow)),
         op => {
             let args = lower_all(&scalar.args, columns)?;
             let is_constant = args.iter().all(|arg| matches!(arg.expr, Expr::Literal(..)));
@@ -117,7 +118,12 @@ fn apply(op: &Op, args: Vec<Lowered>, sql_type: SqlType) -> Result<Lowered> {
             let [text, pattern] = exactly(exprs(args))?;
             Expr::Like(Like::new(false, Box::new(text), Box::new(pattern), None, *ignore_case))
         }
-        Op::Column(_) | Op::Member(_) | Op::Literal(_) | Op::Aggregate { .. } | Op::Subquery(_) => {
+        Op::Column(_)
+        | Op::Member(_)
+        | Op::Literal(_)
+        | Op::NextValue(_)
+        | Op::Aggregate { .. }
+        | Op::Subquery(_) => {
             return Err(Error::internal("an aggregate or subquery was left in an expression"));
         }
     };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::{
@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
 use moulin_types::Result;
 
 use crate::error::into_datafusion;
+use crate::tree::Draw;
 
 /// A call of `compute`. DataFusion merges calls with equal labels, arguments and result types.
 pub(super) fn call(
@@ -22,7 +23,17 @@ pub(super) fn call(
     compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
 ) -> Expr {
     let signature = Signature::variadic_any(Volatility::Immutable);
+    let compute = move |args: &[ArrayRef], _| compute(args);
     ScalarUDF::from(Udf { label: label.into(), signature, result, compute }).call(args)
+}
+
+/// Volatile, so that DataFusion neither folds it into a constant nor evaluates it twice for a row.
+pub(super) fn next_value(draw: &Draw) -> Expr {
+    let (label, sequence) = (format!("nextval {}", draw.occurrence.0), Arc::clone(&draw.sequence));
+    let compute =
+        move |_: &[ArrayRef], rows| Ok(Arc::new(Int64Array::from(sequence.take(rows)?)) as ArrayRef);
+    let signature = Signature::nullary(Volatility::Volatile);
+    ScalarUDF::from(Udf { label, signature, result: DataType::Int64, compute }).call(Vec::new())
 }
 
 struct Udf<F> {
@@ -52,7 +63,7 @@ impl<F> Hash for Udf<F> {
     }
 }
 
-impl<F: Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static> ScalarUDFImpl for Udf<F> {
+impl<F: Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync + 'static> ScalarUDFImpl for Udf<F> {
     fn name(&self) -> &str {
         &self.label
     }
@@ -68,7 +79,7 @@ impl<F: Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static> ScalarUDFIm
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
         let arrays = call.args.into_iter().map(|arg| arg.into_array(call.number_rows));
         let arrays = arrays.collect::<DataFusionResult<Vec<_>>>()?;
-        let result = (self.compute)(&arrays).map_err(into_datafusion)?;
+        let result = (self.compute)(&arrays, call.number_rows).map_err(into_datafusion)?;
         Ok(ColumnarValue::Array(with_one_nan(result)))
     }
 }

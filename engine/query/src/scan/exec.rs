@@ -19,6 +19,7 @@ use datafusion::physical_plan::{
 };
 use moulin_storage::partition::{PartitionData, PartitionReader, WantedColumn};
 use moulin_storage::{Partition, PartitionId, Store};
+use moulin_types::Value;
 use serde::{Deserialize, Serialize};
 
 /// Opening a partition takes about as long as decoding this many rows.
@@ -31,6 +32,8 @@ const JOINED_BYTES_MAX: usize = 4 << 20;
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct ScanSpec {
     columns: Vec<(String, WantedColumn)>,
+    /// What each column holds in partitions that are older than it. Empty stands for NULLs.
+    pub initial_values: Vec<Value>,
     /// What each output stream reads, in order.
     streams: Vec<Vec<PartitionSpec>>,
 }
@@ -57,7 +60,7 @@ impl ScanSpec {
             streams[stream as usize].push(PartitionSpec { id, file_key: file_key.clone(), rows, checksum });
             done += cost(partition);
         }
-        Self { columns, streams }
+        Self { columns, initial_values: Vec::new(), streams }
     }
 }
 
@@ -139,6 +142,7 @@ impl ExecutionPlan for ScanExec {
             store: self.store.clone(),
             schema: self.schema(),
             columns: self.spec.columns.iter().map(|&(_, column)| column).collect(),
+            initial_values: self.spec.initial_values.clone(),
             batch_rows: context.session_config().batch_size(),
             partitions: self.spec.streams[stream].clone().into_iter(),
             reader: None,
@@ -158,6 +162,7 @@ struct Batches {
     store: Arc<Store>,
     schema: SchemaRef,
     columns: Vec<WantedColumn>,
+    initial_values: Vec<Value>,
     batch_rows: usize,
     partitions: std::vec::IntoIter<PartitionSpec>,
     reader: Option<PartitionReader>,
@@ -191,13 +196,9 @@ impl Batches {
                 None => PartitionData::Inline(self.store.read(|reader| reader.inline_bytes(partition.id))?),
             };
             let files = self.store.files();
-            self.reader = Some(PartitionReader::open(
-                files,
-                &data,
-                partition.checksum,
-                &self.columns,
-                self.batch_rows,
-            )?);
+            let reader =
+                PartitionReader::open(files, &data, partition.checksum, &self.columns, self.batch_rows)?;
+            self.reader = Some(reader.with_initial_values(self.initial_values.clone()));
         }
     }
 }

@@ -19,7 +19,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use moulin_storage::partition::{Bounds, WantedColumn};
 use moulin_storage::{Column, Partition, Store, TableSnapshot};
-use moulin_types::{Form, SqlType, TimestampKind};
+use moulin_types::{Form, SqlType, TimestampKind, Value};
 
 use exec::{ScanExec, ScanSpec};
 pub(crate) use source::{SourceScan, conform};
@@ -127,7 +127,10 @@ impl TableProvider for TableScan {
         let indices = projection.cloned().unwrap_or_else(|| (0..self.facts.len()).collect());
         let columns =
             indices.iter().map(|&index| (self.schema.field(index).name().clone(), self.wanted(index)));
-        let spec = ScanSpec::new(columns.collect(), &partitions, state.config().target_partitions());
+        let mut spec = ScanSpec::new(columns.collect(), &partitions, state.config().target_partitions());
+        let initial =
+            |&index: &usize| self.snapshot.schema.columns[index].initial.clone().unwrap_or(Value::Null);
+        spec.initial_values = indices.iter().map(initial).collect();
         Ok(Arc::new(ScanExec::new(self.store.clone(), spec)))
     }
 }

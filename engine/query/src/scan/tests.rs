@@ -29,14 +29,10 @@ impl Table {
     async fn new(types: &[SqlType]) -> Self {
         let dir = TempDir::new().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let columns = types.iter().zip(0..).map(|(&sql_type, index)| Column {
-            field_id: index + 1,
-            name: format!("c{index}"),
-            sql_type,
-            nullable: true,
-            default: None,
-            comment: None,
-        });
+        let columns = types
+            .iter()
+            .zip(0..)
+            .map(|(&sql_type, index)| Column::new(index + 1, format!("c{index}"), sql_type));
         let schema = TableSchema { columns: columns.collect() };
         let new = NewObject::new(ObjectKind::Table, ObjectId::ACCOUNT, "T", "ADMIN", &schema).unwrap();
         let id = store.commit(|tx| tx.create_object(new)).await.unwrap().id;

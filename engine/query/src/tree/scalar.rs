@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use datafusion::logical_expr::Operator;
+use moulin_storage::Sequence;
 use moulin_types::cast::CastMode;
 use moulin_types::{Result, SqlType, TextFormats, Value};
 
@@ -55,6 +56,7 @@ pub(crate) enum Op {
         ignore_case: bool,
     },
     Kernel(Kernel),
+    NextValue(Draw),
     /// Ends up directly under a [`Relation::Aggregate`].
     Aggregate {
         function: Aggregate,
@@ -81,6 +83,22 @@ pub(crate) enum Aggregate {
     Min,
     Max,
     AnyValue,
+    /// An ARRAY of the first argument's values that are not NULL. Each sort key follows as three more
+    /// arguments: its value, and literals for whether it ascends and whether NULLs come first.
+    Collect,
+}
+
+/// One NEXTVAL of a statement, which gives each row a new value.
+#[derive(Clone)]
+pub(crate) struct Draw {
+    pub sequence: Arc<Sequence>,
+    pub occurrence: ColumnId,
+}
+
+impl PartialEq for Draw {
+    fn eq(&self, other: &Self) -> bool {
+        self.occurrence == other.occurrence
+    }
 }
 
 pub(crate) struct Subquery {
@@ -260,6 +278,11 @@ impl Scalar {
     }
 
     pub fn is_constant(&self) -> bool {
+        self.reads_no_row() && !self.contains(&|node| matches!(node.op, Op::NextValue(_)))
+    }
+
+    /// Whether it can be evaluated by itself, though perhaps to a new value each time.
+    pub fn reads_no_row(&self) -> bool {
         !self.contains(&|node| matches!(node.op, Op::Column(_) | Op::Aggregate { .. } | Op::Subquery(_)))
     }
 

@@ -1,0 +1,162 @@
+//! Defining a column: its default, and its sequence if it is an identity.
+//!
+//! A stored default names each sequence by id. An identity's sequence is a child of the table, named by
+//! the column's field id, so it goes when the table does.
+
+use std::ops::ControlFlow;
+
+use moulin_query::{BindContext, RowTransform, SequenceName};
+use moulin_sql::{ColumnDefinition, SequenceSettings, ast, parse_expr};
+use moulin_storage::{
+    Column, NEXT_VALUE_FUNCTION, NewObject, Object, ObjectId, ObjectKind, Reader, Transaction,
+};
+use moulin_types::{Error, Result, Rows, SqlType, Value, quote_identifier};
+
+use super::sequence::SequenceDefinition;
+use crate::StatementContext;
+
+/// A checked column that no table has yet.
+pub(super) struct NewColumn {
+    pub column: Column,
+    identity: Option<SequenceSettings>,
+}
+
+impl NewColumn {
+    /// Older rows get the value that the default has now.
+    pub fn define(context: &StatementContext, field_id: u32, definition: &ColumnDefinition) -> Result<Self> {
+        let ColumnDefinition { name, sql_type, nullable, default, identity, comment } = definition.clone();
+        let sql_type = sql_type.ok_or_else(|| Error::invalid(format!("column '{name}' has no type")))?;
+        let mut column = Column { nullable, comment, ..Column::new(field_id, name, sql_type) };
+        if let Some(default) = default {
+            (column.default, column.initial) =
+                check_default(context, &default, sql_type).map(|(text, value)| (Some(text), value))?;
+        }
+        if identity.is_some() {
+            if !matches!(sql_type, SqlType::Number { .. } | SqlType::Float) {
+                return Err(Error::invalid(format!(
+                    "Identity column {} must be numeric.",
+                    quote_identifier(&column.name)
+                )));
+            }
+            column.initial = None;
+        }
+        Ok(Self { column, identity })
+    }
+
+    /// A copy of a table's column. An identity starts anew.
+    pub fn like(reader: &Reader, table: ObjectId, column: Column) -> Result<Self> {
+        Ok(Self { identity: identity_of(reader, table, &column)?, column })
+    }
+
+    pub fn is_identity(&self) -> bool {
+        self.identity.is_some()
+    }
+
+    /// The column as `table` is to hold it.
+    pub fn attach(self, tx: &Transaction, table: &Object) -> Result<Column> {
+        let Self { mut column, identity } = self;
+        if let Some(settings) = identity {
+            let (name, definition) = (column.field_id.to_string(), SequenceDefinition::from(settings));
+            let id = tx
+                .create_object(NewObject::new(
+                    ObjectKind::Sequence,
+                    table.id,
+                    &name,
+                    &table.owner,
+                    &definition,
+                )?)?
+                .id;
+            tx.set_sequence(id, super::sequence::first_state(settings))?;
+            column.default = Some(format!("{NEXT_VALUE_FUNCTION}({id})"));
+        }
+        Ok(column)
+    }
+}
+
+/// The default as it is stored, and its value unless it draws from a sequence. One that cannot be computed
+/// is refused now, not by each later INSERT or load.
+pub(super) fn check_default(
+    context: &StatementContext,
+    typed: &str,
+    sql_type: SqlType,
+) -> Result<(String, Option<Value>)> {
+    let by_id = |name: SequenceName| {
+        let found = match &name {
+            SequenceName::Named(name) => {
+                context.store().read(|reader| context.find(reader, ObjectKind::Sequence, name))?
+            }
+            SequenceName::Id(_) => None,
+        };
+        Ok(format!("{NEXT_VALUE_FUNCTION}({})", found.ok_or_else(|| name.not_found())?.id))
+    };
+    let pinned = replace_sequences(typed, by_id)?;
+    let expr = parse_expr(pinned.as_deref().unwrap_or(typed))?;
+    let transform = context.bind(|bind| {
+        RowTransform::compile(&[expr], &[], None, &[sql_type], &BindContext { binds: &[], ..bind.clone() })
+    })?;
+    if let Some(pinned) = pinned {
+        return Ok((pinned, None));
+    }
+    let values = transform.evaluate(&Rows::batch_of([], Vec::new(), 1)?).map_err(|failure| failure.error)?;
+    // Loads compare columns, and NaN would differ from itself.
+    let value = Some(Value::at(sql_type, &values[0], 0))
+        .filter(|value| !matches!(value, Value::Float(float) if float.is_nan()));
+    Ok((typed.to_owned(), value))
+}
+
+/// The default as DESCRIBE shows it.
+pub(super) fn shown_default(reader: &Reader, table: ObjectId, column: &Column) -> Result<Option<String>> {
+    let Some(default) = column.default.as_ref().filter(|_| column.has_sequence()) else {
+        return Ok(column.default.clone());
+    };
+    if let Some(SequenceSettings { start: Some(start), step: Some(step), ordered }) =
+        identity_of(reader, table, column)?
+    {
+        let order = if ordered == Some(true) { "ORDER" } else { "NOORDER" };
+        return Ok(Some(format!("IDENTITY START {start} INCREMENT {step} {order}")));
+    }
+    let by_name = |name| {
+        let sequence = if let SequenceName::Id(id) = name { reader.object(id)? } else { None };
+        let name = sequence.map(|sequence| reader.full_name(&sequence)).transpose()?;
+        Ok(name.map_or_else(|| "\"dropped sequence\".NEXTVAL".to_owned(), |name| format!("{name}.NEXTVAL")))
+    };
+    Ok(replace_sequences(default, by_name)?.or_else(|| Some(default.clone())))
+}
+
+/// Drops the column's sequence, if it is an identity.
+pub(super) fn drop_identity(tx: &Transaction, table: ObjectId, column: &Column) -> Result<()> {
+    identity_sequence(tx, table, column)?.map_or(Ok(()), |sequence| tx.drop_object(&sequence))
+}
+
+fn identity_sequence(reader: &Reader, table: ObjectId, column: &Column) -> Result<Option<Object>> {
+    reader.lookup(ObjectKind::Sequence, table, &column.field_id.to_string())
+}
+
+fn identity_of(reader: &Reader, table: ObjectId, column: &Column) -> Result<Option<SequenceSettings>> {
+    let Some(sequence) = identity_sequence(reader, table, column)? else { return Ok(None) };
+    let SequenceDefinition { start, ordered } = sequence.definition()?;
+    let step = reader.sequence(sequence.id)?.map(|state| state.step);
+    Ok(Some(SequenceSettings { start: Some(start), step, ordered: Some(ordered) }))
+}
+
+/// The expression with each NEXTVAL written another way, or `None` if it has none.
+fn replace_sequences(text: &str, write: impl Fn(SequenceName) -> Result<String>) -> Result<Option<String>> {
+    let (mut expr, mut has_sequence) = (parse_expr(text)?, false);
+    let flow = ast::visit_expressions_mut(&mut expr, |node| {
+        match SequenceName::drawn_by(node).map(|name| parse_expr(&write(name)?)) {
+            Some(Ok(replacement)) => (*node, has_sequence) = (replacement, true),
+            Some(Err(error)) => return ControlFlow::Break(error),
+            None => {}
+        }
+        ControlFlow::Continue(())
+    });
+    if let ControlFlow::Break(error) = flow {
+        return Err(error);
+    }
+    let written = expr.to_string();
+    // A printed tree does not escape every string.
+    if has_sequence && parse_expr(&written).ok() != Some(expr) {
+        return Err(Error::unsupported("a string with escapes beside NEXTVAL in a DEFAULT"));
+    }
+    Ok(has_sequence.then_some(written))
+}
