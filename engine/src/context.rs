@@ -7,11 +7,12 @@ use moulin_query::BindContext;
 use moulin_sql::Statement;
 use moulin_storage::{Commit, Object, ObjectId, ObjectKind, Reader, Store, Transaction};
 use moulin_types::{Error, ErrorCode, ObjectName, Result, TextFormats, TypedValue};
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::names::CatalogNames;
-use crate::{Engine, Request, Session, SessionState, dispatch};
+use crate::{Engine, Parameters, Request, Session, SessionState, dispatch};
 
 /// Cheap to clone. It holds the session's state as it was when the statement began.
 #[derive(Clone)]
@@ -25,6 +26,14 @@ pub struct StatementContext {
     pub(crate) describe_only: bool,
     /// The statement as messages name it, such as `CREATE TABLE`.
     pub(crate) action: Arc<str>,
+}
+
+/// What gives a statement's names and values their meaning, for work that is resumed in another session.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionSettings {
+    database: Option<String>,
+    schema: Option<String>,
+    parameters: Vec<(String, String)>,
 }
 
 impl StatementContext {
@@ -71,6 +80,32 @@ impl StatementContext {
     /// Where the session's client reaches this server, such as `http://127.0.0.1:8642`.
     pub fn server_url(&self) -> String {
         self.state.server_url.clone().unwrap_or_else(|| format!("http://{}", self.engine().settings().listen))
+    }
+
+    pub fn settings(&self) -> SessionSettings {
+        let SessionState { database, schema, parameters, .. } = self.state();
+        SessionSettings {
+            database: database.clone(),
+            schema: schema.clone(),
+            parameters: parameters.choices(),
+        }
+    }
+
+    /// This statement, as if its session had those settings.
+    pub fn with_settings(&self, settings: &SessionSettings) -> Result<Self> {
+        let SessionSettings { database, schema, parameters } = settings.clone();
+        let parameters = Arc::<Parameters>::default().with_known(&parameters)?;
+        let state = SessionState { database, schema, parameters, ..self.state().clone() };
+        Ok(Self { state: Arc::new(state), ..self.clone() })
+    }
+
+    /// Makes this statement its session's [last load](Self::last_load).
+    pub fn note_load(&self) {
+        *self.session.last_load.lock() = Some(self.query_id);
+    }
+
+    pub fn last_load(&self) -> Option<Uuid> {
+        *self.session.last_load.lock()
     }
 
     pub fn query_id(&self) -> Uuid {

@@ -135,7 +135,7 @@ pub(crate) fn action(statement: &Statement) -> String {
         Statement::Query(_) => "SELECT",
         Statement::Insert(_) => "INSERT",
         Statement::Use { .. } => "USE",
-        Statement::Truncate { .. } => "TRUNCATE",
+        Statement::Truncate { .. } | Statement::TruncateErrors { .. } => "TRUNCATE",
         Statement::AlterSession(_) => "ALTER SESSION",
         Statement::AlterUser { .. } => "ALTER USER",
         Statement::AlterExternalTable { .. } => "ALTER EXTERNAL TABLE",

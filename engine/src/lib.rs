@@ -19,7 +19,7 @@ mod testing;
 mod tests;
 mod users;
 
-pub use context::StatementContext;
+pub use context::{SessionSettings, StatementContext};
 pub use ddl::{Created, Listed, TableProperties, dated_text_columns, text_columns};
 pub use engine::{Engine, Extension};
 pub use moulin_query::{

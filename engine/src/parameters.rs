@@ -177,6 +177,11 @@ impl Parameters {
         &self.formats
     }
 
+    /// Those that were set, as [`with_known`](Self::with_known) takes them.
+    pub(crate) fn choices(&self) -> Vec<(String, String)> {
+        self.chosen.iter().map(|(name, value)| ((*name).to_owned(), value.to_string())).collect()
+    }
+
     pub(crate) fn timeout(&self) -> Duration {
         match self.get(TIMEOUT) {
             Some(ParameterValue::Number(seconds @ 1..)) => Duration::from_secs(seconds),

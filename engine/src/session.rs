@@ -119,6 +119,8 @@ pub struct Session {
     pub(crate) engine: Arc<Engine>,
     pub(crate) state: Mutex<SessionState>,
     history: Mutex<History>,
+    /// The id of the latest COPY into a table.
+    pub(crate) last_load: Mutex<Option<Uuid>>,
 }
 
 /// The ids of the latest finished statements, oldest first.
@@ -130,7 +132,7 @@ struct History {
 
 impl Session {
     pub(crate) fn new(engine: Arc<Engine>, state: SessionState) -> Self {
-        Self { engine, state: Mutex::new(state), history: Mutex::default() }
+        Self { engine, state: Mutex::new(state), history: Mutex::default(), last_load: Mutex::default() }
     }
 
     pub(crate) fn start(engine: Arc<Engine>, user: &str, start: SessionStart) -> Result<Self> {

@@ -69,6 +69,11 @@ pub fn parse_location(text: &str) -> Result<StageLocation> {
     parse_only(&quoted, |cursor| cursor.location())
 }
 
+/// Reads the expressions of a COPY transform.
+pub fn parse_select_list(text: &str) -> Result<Vec<ast::Expr>> {
+    parse_only(text, |cursor| cursor.select_list())
+}
+
 /// Reads one COPY INTO, such as a pipe's stored definition.
 pub fn parse_copy(text: &str) -> Result<CopyInto> {
     parse_only(text, |cursor| cursor.expect("COPY").and_then(|()| cursor.copy_into()))

@@ -73,6 +73,11 @@ pub enum Statement {
         if_exists: bool,
         action: ExternalAction,
     },
+    /// `TRUNCATE ERROR_TABLE(t)`
+    TruncateErrors {
+        table: ObjectName,
+        if_exists: bool,
+    },
     /// `ALTER TABLE t REPLAY ERRORS`
     ReplayErrors {
         table: ObjectName,
@@ -449,6 +454,8 @@ pub enum UnloadSource {
 #[derive(Clone, Debug)]
 pub struct Transform {
     pub exprs: Vec<ast::Expr>,
+    /// The select list as written, which [`parse_select_list`](crate::parse_select_list) reads again.
+    pub text: String,
     pub alias: Option<String>,
 }
 

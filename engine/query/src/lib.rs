@@ -11,6 +11,7 @@ mod functions;
 mod lower;
 mod runtime;
 mod scan;
+mod sift;
 mod source;
 mod transform;
 mod tree;

@@ -8,6 +8,8 @@ use moulin_storage::{Object, TableSnapshot};
 use moulin_types::{ObjectName, Options, Result, Rows, SqlType};
 use tokio_util::sync::CancellationToken;
 
+use crate::Arguments;
+
 /// A table as a query names it.
 #[derive(Clone, Debug)]
 pub enum TableRef {
@@ -25,6 +27,8 @@ pub enum TableRef {
     Directory(StageLocation),
     /// `ERROR_TABLE(t)`
     Errors(ObjectName),
+    /// `TABLE(VALIDATE(..))` or `TABLE(VALIDATE_PIPE_LOAD(..))`
+    Validation(ObjectName, Arguments),
 }
 
 pub enum Table {

@@ -9,6 +9,7 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::ident;
 use datafusion::physical_expr::PhysicalExpr;
 use moulin_sql::{ast, fold};
+use moulin_storage::Column;
 use moulin_types::{Error, Result, SqlType};
 
 use crate::BindContext;
@@ -17,6 +18,7 @@ use crate::error::from_datafusion;
 use crate::functions::semi_structured::parse_json;
 use crate::lower::{self, Columns, Lowered};
 use crate::scan::conform;
+use crate::sift::{lenient, sift};
 use crate::tree::Scalar;
 
 /// Compiled expressions. One is shared by every worker of a load.
@@ -25,6 +27,8 @@ pub struct RowTransform {
     /// Has each input in the form that holds any value of its type.
     schema: SchemaRef,
     outputs: Vec<Arc<dyn PhysicalExpr>>,
+    /// The [lenient] form of each output that has one.
+    lenient_outputs: Vec<Option<Arc<dyn PhysicalExpr>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +66,27 @@ impl RowTransform {
         targets: &[SqlType],
         context: &BindContext,
     ) -> Result<Self> {
+        let names = (1_usize..).map(|position| position.to_string());
+        Self::bind(exprs.iter().zip(names.zip(targets.iter().copied())), inputs, alias, context)
+    }
+
+    /// The same, for one expression that fills a table's column.
+    pub fn for_column(
+        expr: &ast::Expr,
+        inputs: &[(String, SqlType)],
+        alias: Option<&str>,
+        column: &Column,
+        context: &BindContext,
+    ) -> Result<Self> {
+        Self::bind([(expr, (column.name.clone(), column.sql_type))], inputs, alias, context)
+    }
+
+    fn bind<'e>(
+        assignments: impl IntoIterator<Item = (&'e ast::Expr, (String, SqlType))>,
+        inputs: &[(String, SqlType)],
+        alias: Option<&str>,
+        context: &BindContext,
+    ) -> Result<Self> {
         let mut binder = Binder::new(context);
         let (mut named, mut fields, mut columns) = (Vec::new(), Vec::new(), Columns::new());
         for &(ref name, sql_type) in inputs {
@@ -73,8 +98,8 @@ impl RowTransform {
         let scope = Scope::of_inputs(alias, named);
         let schema = Arc::new(Schema::new(fields));
         let planning_schema = DFSchema::try_from(Arc::clone(&schema)).map_err(from_datafusion)?;
-        let mut outputs = Vec::new();
-        for (position, (expr, &target)) in (1_usize..).zip(exprs.iter().zip(targets)) {
+        let (mut outputs, mut lenient_outputs) = (Vec::new(), Vec::new());
+        for (expr, (name, target)) in assignments {
             let mut value = binder.row_expr(expr, &scope, "COPY")?;
             if value.has_subquery() || !binder.wait.is_zero() {
                 return Err(Error::unsupported("a subquery or SYSTEM$WAIT in a load"));
@@ -82,14 +107,20 @@ impl RowTransform {
             if matches!(value.sql_type, SqlType::Varchar { .. }) && target.is_semi_structured() {
                 value = parse_json(value, false);
             }
-            let value = binder.typer.assign(value, target, &position.to_string())?;
-            outputs.push(lower::compile(&value, &columns, &planning_schema)?);
+            let value = binder.typer.assign(value, target, &name)?;
+            let compile = |value: &Scalar| lower::compile(value, &columns, &planning_schema);
+            outputs.push(compile(&value)?);
+            lenient_outputs.push(lenient(&value).as_ref().map(compile).transpose()?);
         }
-        Ok(Self { input_types: inputs.iter().map(|(_, sql_type)| *sql_type).collect(), schema, outputs })
+        Ok(Self {
+            input_types: inputs.iter().map(|(_, sql_type)| *sql_type).collect(),
+            schema,
+            outputs,
+            lenient_outputs,
+        })
     }
 
     /// Evaluates every expression. `batch` has one column for each input, by position, in either form.
-    /// Whether a row fails never depends on the other rows, so slicing a failed batch finds the bad ones.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>, TransformError> {
         let batch = conform(batch, &self.input_types, &self.schema)
             .map_err(|error| TransformError { output: 0, error })?;
@@ -98,5 +129,15 @@ impl RowTransform {
             array.map_err(|cause| TransformError { output, error: from_datafusion(cause) })
         };
         self.outputs.iter().enumerate().map(evaluate).collect()
+    }
+
+    /// Evaluates the first expression. The rows for which it fails are NULL, and go to `reject` in order.
+    pub fn evaluate_sifting(
+        &self,
+        batch: &RecordBatch,
+        reject: &mut dyn FnMut(usize, Error),
+    ) -> Result<ArrayRef> {
+        let batch = conform(batch, &self.input_types, &self.schema)?;
+        sift(&*self.outputs[0], self.lenient_outputs[0].as_deref(), &batch, reject)
     }
 }

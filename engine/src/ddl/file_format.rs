@@ -33,12 +33,15 @@ impl StatementContext {
     }
 
     /// The format that `options` describe now. Options beside a FORMAT_NAME override the named format's.
-    pub fn file_format(&self, mut options: Options) -> Result<FileFormat> {
-        if let Some(name) = options.take_name(FORMAT_NAME)? {
-            let named: Options = self.resolve(ObjectKind::FileFormat, &name)?.definition()?;
-            options = named.overridden_by(options);
-        }
-        FileFormat::from_options(options)
+    pub fn file_format(&self, options: Options) -> Result<FileFormat> {
+        FileFormat::from_options(self.resolve_file_format(options)?)
+    }
+
+    /// The same, as options without a FORMAT_NAME.
+    pub fn resolve_file_format(&self, mut options: Options) -> Result<Options> {
+        let Some(name) = options.take_name(FORMAT_NAME)? else { return Ok(options) };
+        let named: Options = self.resolve(ObjectKind::FileFormat, &name)?.definition()?;
+        Ok(named.overridden_by(options))
     }
 }
 

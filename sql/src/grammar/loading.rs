@@ -1,7 +1,7 @@
 //! COPY INTO, and the stage locations and file URLs that it shares with PUT, GET, LIST and REMOVE.
 
 use moulin_types::{Error, ObjectName, OptionValue, Options, Result};
-use sqlparser::ast::SelectItem;
+use sqlparser::ast::{Expr, SelectItem};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -9,6 +9,7 @@ use crate::cursor::Cursor;
 use crate::lexer::{FILE_SCHEME, starts_with_ignoring_case};
 use crate::statement::*;
 
+const TRANSFORM: &str = "a COPY transform";
 /// Clauses of a query that Snowflake, too, refuses in a transform.
 const QUERY_CLAUSES: [&str; 9] =
     ["WHERE", "JOIN", "GROUP BY", "HAVING", "QUALIFY", "ORDER BY", "LIMIT", "FETCH", "UNION"];
@@ -149,24 +150,30 @@ impl Cursor<'_> {
         Ok(CopySource::Records(arguments))
     }
 
+    pub(crate) fn select_list(&mut self) -> Result<Vec<Expr>> {
+        let mut exprs = Vec::new();
+        while exprs.is_empty() || (self.eat_token(Token::Comma) && !self.sees("FROM") && !self.at_end()) {
+            match self.delegate(Parser::parse_select_item)? {
+                SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => exprs.push(expr),
+                _ => return Err(Error::unsupported(format!("* in {TRANSFORM}"))),
+            }
+        }
+        Ok(exprs)
+    }
+
     /// `SELECT .. FROM @stage [(FILE_FORMAT => .., PATTERN => ..)] [alias]`. The stage's arguments
     /// mean the same as COPY's options of the same names, and join them.
     fn transform(&mut self, options: &mut Options) -> Result<(CopySource, Transform)> {
-        const CONTEXT: &str = "a COPY transform";
         self.expect("SELECT")?;
-        self.refuse(&["DISTINCT", "TOP"], CONTEXT)?;
-        let mut exprs = Vec::new();
-        while exprs.is_empty() || (self.eat_token(Token::Comma) && !self.sees("FROM")) {
-            match self.delegate(Parser::parse_select_item)? {
-                SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => exprs.push(expr),
-                _ => return Err(Error::unsupported(format!("* in {CONTEXT}"))),
-            }
-        }
+        self.refuse(&["DISTINCT", "TOP"], TRANSFORM)?;
+        let start = self.index();
+        let exprs = self.select_list()?;
+        let text = self.text_since(start).to_owned();
         self.expect("FROM")?;
         let from = self.copy_source()?;
         let mut alias = None;
         loop {
-            self.refuse(&QUERY_CLAUSES, CONTEXT)?;
+            self.refuse(&QUERY_CLAUSES, TRANSFORM)?;
             match self.peek(0) {
                 Token::LParen => {
                     self.parenthesized(|arguments| arguments.more_options(options, Token::RArrow))?
@@ -175,8 +182,8 @@ impl Cursor<'_> {
                     self.eat("AS");
                     alias = Some(self.identifier()?);
                 }
-                Token::Comma => return Err(Error::unsupported(format!("a join in {CONTEXT}"))),
-                _ => return Ok((from, Transform { exprs, alias })),
+                Token::Comma => return Err(Error::unsupported(format!("a join in {TRANSFORM}"))),
+                _ => return Ok((from, Transform { exprs, text, alias })),
             }
         }
     }

@@ -166,7 +166,12 @@ impl Cursor<'_> {
     fn truncate(&mut self) -> Result<Statement> {
         self.refuse(&["MATERIALIZED VIEW"], "TRUNCATE")?;
         self.eat("TABLE");
-        Ok(Statement::Truncate { if_exists: self.eat("IF EXISTS"), table: self.name(ObjectType::Table)? })
+        let if_exists = self.eat("IF EXISTS");
+        if self.peek(1) == &Token::LParen && self.eat("ERROR_TABLE") {
+            let table = self.parenthesized(|argument| argument.name(ObjectType::Table))?;
+            return Ok(Statement::TruncateErrors { table, if_exists });
+        }
+        Ok(Statement::Truncate { table: self.name(ObjectType::Table)?, if_exists })
     }
 
     fn describe(&mut self) -> Result<Statement> {

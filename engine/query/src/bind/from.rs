@@ -204,6 +204,11 @@ impl Binder<'_> {
 
     fn table_function(&mut self, name: &ObjectName, function: &ast::Function) -> Result<BoundQuery> {
         refuse([(*name == ObjectName::bare("FLATTEN"), "FLATTEN")])?;
+        if ["VALIDATE", "VALIDATE_PIPE_LOAD"].contains(&name.name.as_str()) {
+            let arguments = self.constant_arguments(&with_table_as_text(function), &Scope::default())?;
+            let table = self.context.names.table(&TableRef::Validation(name.clone(), arguments))?;
+            return Ok(self.open_table(table)?.0);
+        }
         let arguments = self.constant_arguments(function, &Scope::default())?;
         let unknown =
             || Error::compilation(ErrorCode::UnknownFunction, format!("Unknown table function {name}"));
@@ -217,6 +222,18 @@ impl Binder<'_> {
         refuse([(time_limit.is_some(), "TIMELIMIT")])?;
         rows.map_or(Ok(0), |rows| Ok(super::row_count(rows)?.unwrap_or(0)))
     }
+}
+
+/// A call whose first argument may be a table's bare name, with that as a string.
+fn with_table_as_text(function: &ast::Function) -> ast::Function {
+    let mut function = function.clone();
+    if let ast::FunctionArguments::List(list) = &mut function.args
+        && let Some(ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(table))) = list.args.first_mut()
+        && matches!(table, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
+    {
+        *table = ast::Expr::value(ast::Value::SingleQuotedString(table.to_string()));
+    }
+    function
 }
 
 /// Renames the outputs that `alias` lists, and returns the table's new name.
