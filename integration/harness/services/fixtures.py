@@ -9,8 +9,10 @@ import pytest
 from harness.services.aws import Minio, Moto
 from harness.services.azure import Azurite
 from harness.services.gcs import FakeGcs
+from harness.services.kafka import Kafka
 from harness.services.process import Service
 from harness.services.proxy import FaultProxy, HttpMock
+from harness.services.registry import SchemaRegistry
 
 S = TypeVar("S", bound=Service)
 
@@ -41,6 +43,17 @@ def azurite(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Azurite]:
 @pytest.fixture(scope="session")
 def gcs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[FakeGcs]:
     yield from run_service(FakeGcs, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
+    yield from run_service(Kafka, tmp_path_factory)
+
+
+@pytest.fixture
+def registry() -> Iterator[SchemaRegistry]:
+    with SchemaRegistry() as mock:
+        yield mock
 
 
 @pytest.fixture
