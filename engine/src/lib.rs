@@ -20,7 +20,7 @@ mod tests;
 mod users;
 
 pub use context::{SessionSettings, StatementContext};
-pub use ddl::{Created, Listed, TableProperties, dated_text_columns, text_columns};
+pub use ddl::{Created, DescribedColumn, Listed, TableProperties, dated_text_columns, text_columns};
 pub use engine::{Engine, Extension};
 pub use moulin_query::{
     Arguments, BindContext, ColumnRead, PathFunction, RowSource, SourceBatches, SourceColumn, SourceRead,

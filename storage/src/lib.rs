@@ -9,6 +9,7 @@ pub mod durable;
 pub mod ledger;
 pub mod partition;
 pub mod pipe_queue;
+pub mod registry;
 mod store;
 
 pub use catalog::columns::{Column, Evolution, TableSchema};

@@ -16,7 +16,7 @@ use moulin_types::{Error, ErrorCode, ObjectName, Result};
 use serde::Serialize;
 
 pub use show::{Listed, dated_text_columns, text_columns};
-pub use table::TableProperties;
+pub use table::{DescribedColumn, TableProperties};
 
 use crate::{Outcome, StatementContext, StatementKind};
 

@@ -101,7 +101,12 @@ impl StatementContext {
                     listed.push(Listed { object: schema, database, schema: None });
                     continue;
                 }
-                listed.extend(reader.list(kind, schema.id)?.into_iter().map(|object| Listed {
+                let mut objects = reader.list(kind, schema.id)?;
+                if kind == ObjectKind::Table {
+                    objects.extend(reader.list(ObjectKind::ExternalTable, schema.id)?);
+                    objects.sort_by(|a, b| a.name.cmp(&b.name));
+                }
+                listed.extend(objects.into_iter().map(|object| Listed {
                     object,
                     database: database.clone(),
                     schema: Some(schema.name.clone()),

@@ -161,11 +161,11 @@ fn schema_of(columns: &[NewColumn]) -> TableSchema {
 }
 
 pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
-    let features = |evolves| {
+    let features = |evolves, is_external| {
         [
             ("automatic_clustering", "OFF"),
             ("change_tracking", "OFF"),
-            ("is_external", "N"),
+            ("is_external", if is_external { "Y" } else { "N" }),
             ("enable_schema_evolution", if evolves { "Y" } else { "N" }),
             ("owner_role_type", "ROLE"),
             ("is_event", "N"),
@@ -179,26 +179,29 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
         dated_text_columns(&["name", "database_name", "schema_name", "kind", "comment", "cluster_by"]),
         vec![("rows", SqlType::INTEGER), ("bytes", SqlType::INTEGER)],
         text_columns(&["owner", "retention_time"]),
-        text_columns(&features(false).map(|(name, _)| name)),
+        text_columns(&features(false, false).map(|(name, _)| name)),
     ];
     context.show(ObjectKind::Table, show, &columns.concat(), |reader, listed| {
         let table = &listed.object;
-        let size = reader.table_size(table.id)?;
-        let properties: TableProperties = table.definition()?;
+        let is_stored = table.kind == ObjectKind::Table;
+        let size = is_stored.then(|| reader.table_size(table.id)).transpose()?;
+        let properties = is_stored.then(|| table.definition::<TableProperties>()).transpose()?;
+        let (transient, evolves) =
+            properties.map_or((false, false), |table| (table.transient, table.enable_schema_evolution));
         let mut row = vec![
             table.created_at.into(),
             table.name.as_str().into(),
             listed.database.as_deref().into(),
             listed.schema.as_deref().into(),
-            if properties.transient { "TRANSIENT" } else { "TABLE" }.into(),
+            if transient { "TRANSIENT" } else { "TABLE" }.into(),
             listed.comment(),
             "".into(),
-            size.rows.into(),
-            size.bytes.into(),
+            size.map(|size| size.rows).into(),
+            size.map(|size| size.bytes).into(),
             table.owner.as_str().into(),
             RETENTION_DAYS.into(),
         ];
-        row.extend(features(properties.enable_schema_evolution).map(|(_, value)| Value::from(value)));
+        row.extend(features(evolves, !is_stored).map(|(_, value)| Value::from(value)));
         Ok(row)
     })
 }
@@ -207,36 +210,67 @@ pub(crate) fn describe(context: &StatementContext, name: &ObjectName) -> Result<
     let reader = context.store().begin_read()?;
     let table = context.resolve_in(&reader, ObjectKind::Table, name)?;
     let TableProperties { columns, keys, .. } = table.definition()?;
-    let in_key = |kind, name| yes_no(keys.iter().any(|key| key.kind == kind && key.columns.contains(name)));
-    let header = text_columns(&[
-        "name",
-        "type",
-        "kind",
-        "null?",
-        "default",
-        "primary key",
-        "unique key",
-        "check",
-        "expression",
-        "comment",
-        "policy name",
-        "privacy domain",
-    ]);
-    let rows = columns.iter().map(|column| {
-        Ok(vec![
-            column.name.as_str().into(),
-            column.sql_type.to_string().into(),
-            "COLUMN".into(),
-            yes_no(column.nullable),
-            shown_default(&reader, table.id, column)?.into(),
-            in_key(KeyKind::Primary, &column.name),
-            in_key(KeyKind::Unique, &column.name),
-            Value::Null,
-            Value::Null,
-            column.comment.as_deref().into(),
-            Value::Null,
-            Value::Null,
-        ])
+    let in_key = |kind, name| keys.iter().any(|key| key.kind == kind && key.columns.contains(name));
+    let described = columns.iter().map(|column| {
+        Ok(DescribedColumn {
+            name: &column.name,
+            sql_type: column.sql_type,
+            nullable: column.nullable,
+            default: shown_default(&reader, table.id, column)?,
+            in_primary_key: in_key(KeyKind::Primary, &column.name),
+            in_unique_key: in_key(KeyKind::Unique, &column.name),
+            expression: None,
+            comment: column.comment.as_deref(),
+        })
     });
-    Ok(Outcome::rows(StatementKind::Describe, Rows::new(&header, rows.collect::<Result<Vec<_>>>()?)?))
+    DescribedColumn::outcome(described.collect::<Result<Vec<_>>>()?)
+}
+
+/// One row of DESCRIBE TABLE.
+pub struct DescribedColumn<'a> {
+    pub name: &'a str,
+    pub sql_type: SqlType,
+    pub nullable: bool,
+    pub default: Option<String>,
+    pub in_primary_key: bool,
+    pub in_unique_key: bool,
+    /// Makes the column virtual.
+    pub expression: Option<&'a str>,
+    pub comment: Option<&'a str>,
+}
+
+impl DescribedColumn<'_> {
+    pub fn outcome(columns: impl IntoIterator<Item = Self>) -> Result<Outcome> {
+        let header = text_columns(&[
+            "name",
+            "type",
+            "kind",
+            "null?",
+            "default",
+            "primary key",
+            "unique key",
+            "check",
+            "expression",
+            "comment",
+            "policy name",
+            "privacy domain",
+        ]);
+        let rows = columns.into_iter().map(|column| {
+            vec![
+                column.name.into(),
+                column.sql_type.to_string().into(),
+                if column.expression.is_some() { "VIRTUAL" } else { "COLUMN" }.into(),
+                yes_no(column.nullable),
+                column.default.into(),
+                yes_no(column.in_primary_key),
+                yes_no(column.in_unique_key),
+                Value::Null,
+                column.expression.into(),
+                column.comment.into(),
+                Value::Null,
+                Value::Null,
+            ]
+        });
+        Ok(Outcome::rows(StatementKind::Describe, Rows::new(&header, rows)?))
+    }
 }

@@ -12,6 +12,7 @@ pub(crate) const STEPS: &[&str] = &[concat!(
     include_str!("schema.sql"),
     include_str!("../ledger/schema.sql"),
     include_str!("../pipe_queue/schema.sql"),
+    include_str!("../registry/schema.sql"),
 )];
 
 /// The catalog's format version, which is 0 for an empty database.
