@@ -2,8 +2,10 @@
 //!
 //! [`Ingest`] adds their statements and functions to an engine, which knows nothing of them.
 
+pub mod cloud;
 mod copy;
 mod history;
+mod integration;
 mod load;
 pub mod pipe;
 pub mod stage;
@@ -66,6 +68,9 @@ impl Extension for Statements {
                     .blocking(move |context| copy::execute(context, &ingest.stages, &ingest.loader, &copy))
                     .await,
             );
+        }
+        if let Some(outcome) = integration::execute(context, statement).await {
+            return Some(outcome);
         }
         match ingest.stages.execute(context, statement).await {
             None => ingest.pipes.execute(context, statement).await,

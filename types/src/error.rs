@@ -33,6 +33,8 @@ error_codes! {
     Internal = (603, "XX000"),
     /// The machine failed us, and the same request may succeed later.
     Io = (603, "58030"),
+    /// A cloud refused the credentials or their rights; the same request succeeds once they are mended.
+    CloudDenied = (91003, "22000"),
     /// Another commit won a race; prepare the work again.
     Conflict = (625, "40001"),
     Cancelled = (604, "57014"),
@@ -167,7 +169,7 @@ impl Error {
 
     /// Whether the same work may succeed if tried again. Such an error says nothing about the input.
     pub fn is_transient(&self) -> bool {
-        matches!(self.code, ErrorCode::Io | ErrorCode::Conflict)
+        matches!(self.code, ErrorCode::Io | ErrorCode::Conflict | ErrorCode::CloudDenied)
     }
 }
 

@@ -46,9 +46,22 @@ impl StatementContext {
         columns: &[(&str, SqlType)],
         row: impl Fn(&Reader, &Listed) -> Result<Vec<Value>>,
     ) -> Result<Outcome> {
+        self.show_some(kind, show, columns, |_| true, row)
+    }
+
+    /// Like [`show`](Self::show), for those objects that `is_wanted` picks.
+    pub fn show_some(
+        &self,
+        kind: ObjectKind,
+        show: &Show,
+        columns: &[(&str, SqlType)],
+        is_wanted: impl Fn(&Object) -> bool,
+        row: impl Fn(&Reader, &Listed) -> Result<Vec<Value>>,
+    ) -> Result<Outcome> {
         let filter = NameFilter::new(show)?;
         let reader = self.store().begin_read()?;
-        let listed = self.list_in_scope(&reader, kind, show.scope.as_ref())?;
+        let mut listed = self.list_in_scope(&reader, kind, show.scope.as_ref())?;
+        listed.retain(|listed| is_wanted(&listed.object));
         let listed = filter.apply(listed, |listed| &listed.object.name);
         let rows = if show.terse {
             Rows::new(
@@ -68,20 +81,25 @@ impl StatementContext {
         kind: ObjectKind,
         scope: Option<&ShowScope>,
     ) -> Result<Vec<Listed>> {
-        let in_schema = !matches!(kind, ObjectKind::Database | ObjectKind::Schema);
-        let (only_database, only_schema) = match (kind, scope) {
-            (_, Some(ShowScope::Account)) | (ObjectKind::Database, None) => (None, None),
-            (ObjectKind::Database, _) | (_, Some(ShowScope::Session)) => return Err(self.bad_scope()),
-            (_, Some(ShowScope::Schema(_))) if !in_schema => return Err(self.bad_scope()),
-            (_, Some(ShowScope::Database(Some(name)))) => {
+        if matches!(kind, ObjectKind::Database | ObjectKind::Integration) {
+            let (None | Some(ShowScope::Account)) = scope else { return Err(self.bad_scope()) };
+            let objects = reader.list(kind, ObjectId::ACCOUNT)?.into_iter();
+            return Ok(objects.map(|object| Listed { object, database: None, schema: None }).collect());
+        }
+        let in_schema = kind != ObjectKind::Schema;
+        let (only_database, only_schema) = match scope {
+            Some(ShowScope::Account) => (None, None),
+            Some(ShowScope::Session) => return Err(self.bad_scope()),
+            Some(ShowScope::Schema(_)) if !in_schema => return Err(self.bad_scope()),
+            Some(ShowScope::Database(Some(name))) => {
                 (Some(self.resolve_in(reader, ObjectKind::Database, &ObjectName::bare(name))?.name), None)
             }
-            (_, Some(ShowScope::Schema(Some(name)))) => {
+            Some(ShowScope::Schema(Some(name))) => {
                 let full = reader.full_name(&self.resolve_in(reader, ObjectKind::Schema, name)?)?;
                 (full.schema, Some(full.name))
             }
-            (_, Some(ShowScope::Database(None))) => (self.state().database.clone(), None),
-            (_, Some(ShowScope::Schema(None)) | None) => {
+            Some(ShowScope::Database(None)) => (self.state().database.clone(), None),
+            Some(ShowScope::Schema(None)) | None => {
                 (self.state().database.clone(), self.state().schema.clone().filter(|_| in_schema))
             }
         };
@@ -91,10 +109,6 @@ impl StatementContext {
         };
         let mut listed = Vec::new();
         for database in children(ObjectKind::Database, ObjectId::ACCOUNT, &only_database)? {
-            if kind == ObjectKind::Database {
-                listed.push(Listed { object: database, database: None, schema: None });
-                continue;
-            }
             for schema in children(ObjectKind::Schema, database.id, &only_schema)? {
                 let database = Some(database.name.clone());
                 if !in_schema {

@@ -75,7 +75,13 @@ mod tests {
     }
 
     fn version(size: u64) -> FileVersion {
-        FileVersion { size, modified: Timestamp::UNIX_EPOCH, changed: Timestamp::UNIX_EPOCH, identity: None }
+        FileVersion {
+            size,
+            modified: Timestamp::UNIX_EPOCH,
+            changed: Timestamp::UNIX_EPOCH,
+            identity: None,
+            etag: None,
+        }
     }
 
     fn entry(cause: Cause, finished: bool) -> Entry {

@@ -1,63 +1,141 @@
-//! CREATE, DROP, SHOW and DESCRIBE for named stages.
+//! CREATE, ALTER, DROP, SHOW and DESCRIBE for named stages.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use moulin_engine::{Outcome, StatementContext, StatementKind, dated_text_columns, text_columns};
 use moulin_formats::Property;
-use moulin_sql::{Create, DropObject, Show};
-use moulin_storage::ObjectKind;
-use moulin_types::{Error, ObjectName, Options, Result, Rows, Value};
+use moulin_sql::{AlterAction, Create, DropObject, PropertyChange, Show};
+use moulin_storage::{ObjectKind, Reader};
+use moulin_types::{Error, ErrorCode, ObjectName, Options, Result, Rows, Value};
 use serde::{Deserialize, Serialize};
-use url::Url;
 
-use super::{LocalFiles, Stages};
+use super::Stages;
+use super::external::{ACCESS_OPTIONS, CREDENTIALS, External, INTEGRATION, Place, take_access};
 use crate::load::CopyOptions;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct StageSpec {
-    /// As typed; an internal stage has none.
-    pub url: Option<String>,
+    /// An internal stage has none.
+    pub external: Option<External>,
     pub file_format: Option<Options>,
     pub copy_options: Options,
 }
 
+/// The options of CREATE STAGE or of ALTER STAGE .. SET.
+struct Given {
+    url: Option<String>,
+    access: Options,
+    file_format: Option<Options>,
+    copy_options: Option<Options>,
+}
+
+impl Given {
+    fn read(context: &StatementContext, mut options: Options) -> Result<Self> {
+        let given = Self {
+            url: options.take_text("URL")?,
+            access: take_access(&mut options)?,
+            file_format: context.take_file_format(&mut options, "FILE_FORMAT")?,
+            copy_options: options.take_nested("COPY_OPTIONS")?,
+        };
+        given.copy_options.clone().map(CopyOptions::parse).transpose()?;
+        options.finish("STAGE").map(|()| given)
+    }
+}
+
+impl StageSpec {
+    fn set(&mut self, Given { url, access, file_format, copy_options }: Given) -> Result<()> {
+        match &mut self.external {
+            None if url.is_some() => return Err(Error::invalid("An internal stage cannot be given a URL.")),
+            None => access.finish("an internal stage")?,
+            Some(external) => {
+                // One way of signing in takes the place of the other.
+                if access.get(INTEGRATION).is_some() {
+                    external.access = Options::default();
+                } else if access.get(CREDENTIALS).is_some() {
+                    external.access.take(INTEGRATION);
+                }
+                external.access = std::mem::take(&mut external.access).overridden_by(access);
+                external.url = url.unwrap_or_else(|| external.url.clone());
+            }
+        }
+        self.file_format = file_format.or(self.file_format.take());
+        self.copy_options =
+            std::mem::take(&mut self.copy_options).overridden_by(copy_options.unwrap_or_default());
+        Ok(())
+    }
+
+    fn unset(&mut self, name: &str) -> Result<()> {
+        match (name, &mut self.external) {
+            ("FILE_FORMAT", _) => self.file_format = None,
+            ("COPY_OPTIONS", _) => self.copy_options = Options::default(),
+            (_, Some(external)) if ACCESS_OPTIONS.contains(&name) => drop(external.access.take(name)),
+            _ => {
+                let problem = format!("property '{name}' cannot be unset on this stage");
+                return Err(Error::compilation(ErrorCode::InvalidOption, problem));
+            }
+        }
+        Ok(())
+    }
+
+    fn place(&self) -> Result<Option<Place>> {
+        self.external.as_ref().map(External::place).transpose()
+    }
+}
+
 impl Stages {
     pub(super) fn create(&self, context: &StatementContext, create: &Create) -> Result<Outcome> {
-        let mut options = create.options.clone();
-        let url = options.take_text("URL")?;
-        if let Some(url) = &url {
-            LocalFiles::external(&folder_of_url(url)?, Arc::clone(&self.guard))?;
-        }
-        let file_format = context.take_file_format(&mut options, "FILE_FORMAT")?;
-        let copy_options = options.take_nested("COPY_OPTIONS")?.unwrap_or_default();
-        CopyOptions::parse(copy_options.clone())?;
-        options.finish("STAGE")?;
-        let spec = StageSpec { url, file_format, copy_options };
+        let given = Given::read(context, create.options.clone())?;
+        let external = given.url.clone().map(|url| External { url, access: Options::default() });
+        let mut spec = StageSpec { external, ..StageSpec::default() };
+        spec.set(given)?;
+        self.store.read(|reader| self.check(reader, &spec))?;
         context.create_object(ObjectKind::Stage, create, spec, |_, _| Ok(())).wait().inspect(|_| self.sweep())
+    }
+
+    pub(super) fn alter(
+        self: Arc<Self>,
+        context: &StatementContext,
+        name: &ObjectName,
+        if_exists: bool,
+        action: AlterAction,
+    ) -> Result<Outcome> {
+        let (comment, given, unset) = match action {
+            AlterAction::RenameTo(new_name) => {
+                let commit =
+                    context.alter_object(ObjectKind::Stage, name, if_exists, move |context, tx, object| {
+                        context.rename_in(tx, &object, &new_name)
+                    });
+                return commit.wait();
+            }
+            AlterAction::Refresh(_) => return Err(Error::unsupported("ALTER STAGE .. REFRESH")),
+            AlterAction::Change(PropertyChange::Set(mut options)) => {
+                (options.take_text("COMMENT")?, Given::read(context, options)?, Vec::new())
+            }
+            AlterAction::Change(PropertyChange::Unset(names)) => {
+                (None, Given::read(context, Options::default())?, names)
+            }
+        };
+        let commit = context.alter_object(ObjectKind::Stage, name, if_exists, move |_, tx, mut object| {
+            let mut spec: StageSpec = object.definition()?;
+            object.comment = comment.or(object.comment);
+            spec.set(given)?;
+            for name in unset {
+                if name == "COMMENT" { object.comment = None } else { spec.unset(&name)? }
+            }
+            self.check(tx, &spec)?;
+            object.set_definition(&spec)?;
+            tx.update_object(&object)
+        });
+        commit.wait()
     }
 
     pub(super) fn drop_stage(&self, context: &StatementContext, drop: &DropObject) -> Result<Outcome> {
         context.drop_object(ObjectKind::Stage, drop).wait().inspect(|_| self.sweep())
     }
-}
 
-/// No error quotes the URL, which may hold a secret.
-pub(super) fn folder_of_url(text: &str) -> Result<PathBuf> {
-    let invalid = || {
-        Error::invalid(
-            "A stage's URL must look like 'file:///absolute/folder/', with ? and # as %3F and %23.",
-        )
-    };
-    let url = Url::parse(text).map_err(|_| invalid())?;
-    if url.scheme() != "file" {
-        return Err(Error::unsupported(format_args!("stages on {}://", url.scheme())));
+    fn check(&self, reader: &Reader, spec: &StageSpec) -> Result<()> {
+        spec.external.as_ref().map_or(Ok(()), |external| self.locate(reader, external, "").map(drop))
     }
-    // The parser would take `file:inbox` for `/inbox`.
-    if url.query().is_some() || url.fragment().is_some() || !text.contains("://") {
-        return Err(invalid());
-    }
-    url.to_file_path().map_err(|()| invalid())
 }
 
 pub(super) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
@@ -80,23 +158,31 @@ pub(super) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
         "directory_enabled",
     ]);
     context.show(ObjectKind::Stage, show, &columns, |_, listed| {
-        let StageSpec { url, .. } = listed.object.definition()?;
+        let spec: StageSpec = listed.object.definition()?;
+        let (cloud, route, integration) = match spec.place()? {
+            Some(Place::Direct(url, route)) => (Some(url.cloud.name()), Some(route), None),
+            Some(Place::Integrated(url, name)) => (Some(url.cloud.name()), None, Some(name)),
+            Some(Place::Folder(_)) | None => (None, None, None),
+        };
+        let has_credentials = route.as_ref().is_some_and(|route| !route.identity.properties().is_empty());
+        let (region, endpoint) = route.map(|route| (route.region, route.endpoint)).unwrap_or_default();
+        let url = spec.external.map(|external| external.url);
         Ok(vec![
             listed.object.created_at.into(),
             listed.object.name.as_str().into(),
             listed.database.as_deref().into(),
             listed.schema.as_deref().into(),
             url.as_deref().unwrap_or_default().into(),
-            "N".into(),
+            if has_credentials { "Y" } else { "N" }.into(),
             "N".into(),
             listed.object.owner.as_str().into(),
             listed.comment(),
-            Value::Null,
+            region.into(),
             if url.is_some() { "EXTERNAL" } else { "INTERNAL" }.into(),
+            cloud.into(),
             Value::Null,
-            Value::Null,
-            Value::Null,
-            Value::Null,
+            integration.into(),
+            endpoint.into(),
             "ROLE".into(),
             "N".into(),
         ])
@@ -104,8 +190,9 @@ pub(super) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
 }
 
 pub(super) fn describe(context: &StatementContext, name: &ObjectName) -> Result<Outcome> {
-    let StageSpec { url, file_format, copy_options } =
-        context.resolve(ObjectKind::Stage, name)?.definition()?;
+    let spec: StageSpec = context.resolve(ObjectKind::Stage, name)?.definition()?;
+    let place = spec.place()?;
+    let StageSpec { external, file_format, copy_options } = spec;
     let row = |cells: [&str; 5]| cells.map(Value::from).to_vec();
     let property_row = |parent, Property { name, value, default }| {
         row([parent, name, value.type_name(), &value.to_string(), &default.to_string()])
@@ -123,8 +210,21 @@ pub(super) fn describe(context: &StatementContext, name: &ObjectName) -> Result<
     }
     let properties = CopyOptions::parse(copy_options)?.properties();
     rows.extend(properties.into_iter().map(|property| property_row("STAGE_COPY_OPTIONS", property)));
-    let urls = url.map(|url| serde_json::json!([url]).to_string()).unwrap_or_default();
+    let urls = external.map(|external| serde_json::json!([external.url]).to_string()).unwrap_or_default();
     rows.push(row(["STAGE_LOCATION", "URL", "String", &urls, ""]));
+    match place {
+        Some(Place::Direct(_, route)) => {
+            for (name, value) in route.properties() {
+                let parent =
+                    if ACCESS_OPTIONS.contains(&name) { "STAGE_LOCATION" } else { "STAGE_CREDENTIALS" };
+                rows.push(row([parent, name, "String", &value, ""]));
+            }
+        }
+        Some(Place::Integrated(_, name)) => {
+            rows.push(row(["STAGE_INTEGRATION", INTEGRATION, "String", &name, ""]))
+        }
+        Some(Place::Folder(_)) | None => {}
+    }
     let columns =
         text_columns(&["parent_property", "property", "property_type", "property_value", "property_default"]);
     Ok(Outcome::rows(StatementKind::Describe, Rows::new(&columns, rows)?))

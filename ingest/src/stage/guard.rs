@@ -3,10 +3,12 @@
 //! A path is judged by where it really leads, each time it is used, and then opened one folder at a time
 //! without following links, so a link swapped in after the check leads nowhere.
 
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use moulin_storage::durable;
 use moulin_types::{Error, ErrorCode, Result};
 use rustix::fs::{Mode, OFlags};
 
@@ -39,10 +41,23 @@ impl Guard {
     }
 
     pub(super) fn open_folder(&self, real: &Path) -> io::Result<OwnedFd> {
+        self.walk(real, |_, _| Ok(()))
+    }
+
+    /// Also creates what is missing of the folder, durably.
+    pub(super) fn make_folder(&self, real: &Path) -> io::Result<OwnedFd> {
+        self.walk(real, |parent, name| match rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
+            Ok(()) | Err(rustix::io::Errno::EXIST) => durable::sync_file(&parent.try_clone()?.into()),
+            Err(error) => Err(error.into()),
+        })
+    }
+
+    fn walk(&self, real: &Path, prepare: impl Fn(&OwnedFd, &OsStr) -> io::Result<()>) -> io::Result<OwnedFd> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let top = self.allowed_folder(real).ok_or(ErrorKind::PermissionDenied)?;
         let mut folder = rustix::fs::open(top, flags, Mode::empty())?;
         for name in real.iter().skip(top.iter().count()) {
+            prepare(&folder, name)?;
             folder = rustix::fs::openat(&folder, name, flags, Mode::empty())?;
         }
         Ok(folder)

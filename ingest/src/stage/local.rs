@@ -5,6 +5,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,9 +15,10 @@ use moulin_types::{Error, Result};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use walkdir::{DirEntry, WalkDir};
 
-use super::files::{FileStore, FileVersion, OpenFile, StagedFile, Writer};
+use super::files::{FileStore, FileVersion, NewFile, OpenFile, StagedFile, Writer};
 use super::guard::{Guard, is_absent, real_path};
-use super::lease;
+use super::publish::{HIDDEN_PREFIX, Publication, withdraw};
+use super::{UPLOADS_FOLDER, Upload, bad_key, is_plain_key, lease, upload};
 
 pub struct LocalFiles {
     /// A real path, which need not exist.
@@ -61,8 +63,13 @@ impl LocalFiles {
 
     /// `None` for a key that no local file can have.
     pub(super) fn path(&self, key: &str) -> Option<PathBuf> {
-        let is_name = |part: &str| !matches!(part, "" | "." | "..") && !part.contains('\0');
-        key.split('/').all(is_name).then(|| self.root.join(key))
+        is_plain_key(key).then(|| self.root.join(key))
+    }
+
+    /// For an internal stage.
+    pub(super) fn begin_upload(&self, key: &str) -> Result<Upload> {
+        let destination = self.path(key).ok_or_else(|| bad_key(key))?;
+        Upload::begin(&self.root.with_file_name(UPLOADS_FOLDER), key, destination)
     }
 
     /// The deepest folder that exists on the way to `prefix`.
@@ -112,6 +119,24 @@ impl LocalFiles {
         if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
+    /// `remove` gets the key's folder, its name there and its real path. It removes a link itself, not
+    /// the file that the link leads to.
+    fn remove_with(
+        &self,
+        key: &str,
+        remove: impl FnOnce(&OwnedFd, &str, &Path) -> io::Result<bool>,
+    ) -> Result<bool> {
+        let key_prefix = folder_of(key);
+        let (Some((real, _)), Some(folder)) = (self.find_key(key)?, self.real_folder(key_prefix)?) else {
+            return Ok(false);
+        };
+        let removed = self
+            .guard
+            .open_folder(&folder)
+            .and_then(|folder| remove(&folder, &key[key_prefix.len()..], &real));
+        Ok(present(removed, "remove", &self.root.join(key))? == Some(true))
+    }
+
     fn listed_version(&self, entry: &DirEntry) -> Result<Option<FileVersion>> {
         if entry.file_type().is_symlink() {
             // A link that leads out of bounds is no file of this stage.
@@ -131,6 +156,7 @@ impl FileStore for LocalFiles {
         let wanted = |entry: &DirEntry| {
             (entry.depth() > 1 || entry.file_name().as_encoded_bytes().starts_with(name_prefix))
                 && entry.file_name() != "lost+found"
+                && !entry.file_name().as_encoded_bytes().starts_with(HIDDEN_PREFIX.as_bytes())
                 && self.guard.permits(entry.path())
         };
         let mut outcome = Ok(());
@@ -166,17 +192,26 @@ impl FileStore for LocalFiles {
         Ok(present(self.open_real(&real), "open", &self.root.join(key))?.map(|file| Box::new(file) as _))
     }
 
-    /// Removes a link itself, not the file that it leads to.
+    fn create(&self, key: &str) -> Result<Box<dyn NewFile>> {
+        let path = self.path(key).ok_or_else(|| bad_key(key))?;
+        if self.internal_url.is_some() {
+            return Ok(Box::new(self.begin_upload(key)?));
+        }
+        let failed = |error| upload::failed(key, error);
+        let folder = real_path(path.parent().unwrap_or(&self.root)).map_err(failed)?;
+        self.guard.check(&folder, &path)?;
+        let begun = self.guard.make_folder(&folder).and_then(|folder| Publication::begin(folder, key));
+        Ok(Box::new(begun.map_err(failed)?))
+    }
+
     fn remove(&self, key: &str) -> Result<bool> {
-        let key_prefix = folder_of(key);
-        let (Some(_), Some(folder)) = (self.find_key(key)?, self.real_folder(key_prefix)?) else {
-            return Ok(false);
-        };
-        let removed = self
-            .guard
-            .open_folder(&folder)
-            .and_then(|folder| Ok(rustix::fs::unlinkat(folder, &key[key_prefix.len()..], AtFlags::empty())?));
-        Ok(present(removed, "remove", &self.root.join(key))?.is_some())
+        self.remove_with(key, |folder, name, _| {
+            Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty()).map(|()| true)?)
+        })
+    }
+
+    fn remove_version(&self, key: &str, version: &FileVersion) -> Result<bool> {
+        self.remove_with(key, |folder, name, real| withdraw(folder, name, &self.open_real(real)?, version))
     }
 
     fn canonical_url(&self, key: &str) -> Result<String> {
@@ -213,6 +248,7 @@ impl FileVersion {
             modified: time(metadata.mtime(), metadata.mtime_nsec()),
             changed: time(metadata.ctime(), metadata.ctime_nsec()),
             identity: born.map(|born| format!("{:x}-{:x}", metadata.ino(), born.as_nanosecond())),
+            etag: None,
         }
     }
 }

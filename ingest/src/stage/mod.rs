@@ -2,14 +2,17 @@
 //!
 //! An internal stage is a folder of the server's, named after the id of the stage, table or user that owns
 //! it, and is removed once its owner is gone. A `file://` stage is somebody else's folder, and every use of
-//! it passes the [`Guard`]. Everything here blocks.
+//! it passes the [`Guard`]. Any other URL leads to a bucket or container. Everything here blocks.
 
 mod ddl;
+mod external;
 mod files;
 mod guard;
 mod lease;
 mod local;
 mod pattern;
+mod publish;
+mod remote;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -26,14 +29,18 @@ use moulin_storage::{ObjectId, ObjectKind, Store, durable};
 use moulin_types::{Error, ObjectName, Options, Result, excerpt};
 use parking_lot::Mutex;
 
-pub use files::{FileStore, FileVersion, OpenFile, StagedFile, Writer};
+pub use files::{FileStore, FileVersion, NewFile, OpenFile, StagedFile, Writer};
 pub use local::{LocalFiles, WatchFolder};
 pub use pattern::Pattern;
 pub use upload::Upload;
 
 use ddl::StageSpec;
+use external::{External, take_access};
 use guard::{Guard, real_path};
 use local::folder_of;
+use remote::{Buckets, RemoteFiles};
+
+use crate::cloud::CloudUrl;
 
 /// Where uploads are written until they are whole. No object id has this name.
 const UPLOADS_FOLDER: &str = "uploads";
@@ -41,11 +48,17 @@ const UPLOADS_FOLDER: &str = "uploads";
 pub struct Stages {
     store: Arc<Store>,
     guard: Arc<Guard>,
+    buckets: Buckets,
     sweeping: Mutex<()>,
 }
 
+enum Files {
+    Local(LocalFiles),
+    Remote(RemoteFiles),
+}
+
 pub struct Stage {
-    files: LocalFiles,
+    files: Files,
     /// The object whose folder this is, if the stage is internal.
     owner: Option<ObjectId>,
     /// What results show in front of a key.
@@ -71,7 +84,7 @@ impl Stages {
         let uploads = store.stage_dir().join(UPLOADS_FOLDER);
         remove_folder(&uploads)?;
         fs::create_dir(&uploads).map_err(|error| Error::io("create the folder for uploads", error))?;
-        Ok(Arc::new(Self { store, guard, sweeping: Mutex::new(()) }))
+        Ok(Arc::new(Self { store, guard, buckets: Buckets::new(uploads), sweeping: Mutex::new(()) }))
     }
 
     /// Runs the statement if it is about stages or their files.
@@ -84,6 +97,9 @@ impl Stages {
         Some(match statement.clone() {
             Statement::Create(create) if matches!(create.definition, Definition::Stage) => {
                 context.blocking(move |context| stages.create(context, &create)).await
+            }
+            Statement::Alter { kind: ObjectType::Stage, name, if_exists, action } => {
+                context.blocking(move |context| stages.alter(context, &name, if_exists, action)).await
             }
             Statement::Drop(drop) if drop.kind == ObjectType::Stage => {
                 context.blocking(move |context| stages.drop_stage(context, &drop)).await
@@ -106,40 +122,55 @@ impl Stages {
         })
     }
 
+    /// A URL in place of a stage is reached anonymously.
     pub fn resolve(&self, context: &StatementContext, location: &StageLocation) -> Result<Location> {
-        let internal = |owner, shown_root, file_format, copy_options| Stage {
-            files: self.files_of(owner),
-            owner: Some(owner),
-            shown_root,
-            file_format,
-            copy_options,
+        self.resolve_with(context, location, &mut Options::default())
+    }
+
+    /// For a URL in place of a stage, it takes from `options` those that say how to reach it.
+    pub fn resolve_with(
+        &self,
+        context: &StatementContext,
+        StageLocation { stage, path }: &StageLocation,
+        options: &mut Options,
+    ) -> Result<Location> {
+        let internal = |owner, shown_root| {
+            (
+                Stage { owner: Some(owner), ..Stage::new(Files::Local(self.files_of(owner)), shown_root) },
+                path.clone(),
+            )
         };
-        let stage = match &location.stage {
+        let external = |external| self.store.read(|reader| self.locate(reader, &external, path));
+        let ((stage, prefix), file_format, copy_options) = match stage {
             StageRef::User => {
                 let user = context.resolve(ObjectKind::User, &ObjectName::bare(&context.state().user))?;
-                internal(user.id, String::new(), None, Options::default())
+                (internal(user.id, String::new()), None, Options::default())
             }
             StageRef::Table(name) => {
                 let table = context.resolve(ObjectKind::Table, name)?;
                 let properties: TableProperties = table.definition()?;
-                internal(table.id, String::new(), properties.stage_file_format, properties.stage_copy_options)
+                (
+                    internal(table.id, String::new()),
+                    properties.stage_file_format,
+                    properties.stage_copy_options,
+                )
             }
-            StageRef::Url(_) => return Err(Error::unsupported("a URL in place of a stage")),
+            StageRef::Url(url) => (
+                external(External { url: url.clone(), access: take_access(options)? })?,
+                None,
+                Options::default(),
+            ),
             StageRef::Named(name) => {
                 let object = context.resolve(ObjectKind::Stage, name)?;
-                let StageSpec { url, file_format, copy_options } = object.definition()?;
-                match url {
-                    None => internal(object.id, object.name.to_lowercase() + "/", file_format, copy_options),
-                    Some(url) => {
-                        let folder = ddl::folder_of_url(&url)?;
-                        let files = LocalFiles::external(&folder, Arc::clone(&self.guard))?;
-                        let shown_root = local::file_url(&folder.join(""));
-                        Stage { files, owner: None, shown_root, file_format, copy_options }
-                    }
-                }
+                let spec: StageSpec = object.definition()?;
+                let found = match spec.external {
+                    None => internal(object.id, object.name.to_lowercase() + "/"),
+                    Some(given) => external(given)?,
+                };
+                (found, spec.file_format, spec.copy_options)
             }
         };
-        Ok(Location { stage: Arc::new(stage), prefix: location.path.clone() })
+        Ok(Location { stage: Arc::new(Stage { file_format, copy_options, ..stage }), prefix })
     }
 
     /// The files of the internal stage of a stage, table or user.
@@ -151,8 +182,7 @@ impl Stages {
     }
 
     pub fn begin_upload(&self, owner: ObjectId, key: &str) -> Result<Upload> {
-        let destination = self.internal_files(owner)?.path(key).ok_or_else(|| bad_key(key))?;
-        Upload::begin(&self.store.stage_dir().join(UPLOADS_FOLDER), key, destination)
+        self.internal_files(owner)?.begin_upload(key)
     }
 
     /// Frees the files of internal stages whose owners are gone. What fails is left for the next sweep.
@@ -192,17 +222,49 @@ impl Stages {
 }
 
 impl Stage {
+    fn new(files: Files, shown_root: String) -> Self {
+        Self { files, owner: None, shown_root, file_format: None, copy_options: Options::default() }
+    }
+
     pub fn files(&self) -> &dyn FileStore {
-        &self.files
+        match &self.files {
+            Files::Local(files) => files,
+            Files::Remote(files) => files,
+        }
+    }
+
+    fn remote(&self) -> Option<&RemoteFiles> {
+        match &self.files {
+            Files::Local(_) => None,
+            Files::Remote(files) => Some(files),
+        }
+    }
+
+    /// Whether the stage is in a bucket or container.
+    pub fn is_remote(&self) -> bool {
+        self.remote().is_some()
+    }
+
+    /// Where a remote stage is. An object's name is this URL's path and then its key.
+    pub fn bucket(&self) -> Option<&CloudUrl> {
+        self.remote().map(RemoteFiles::root)
+    }
+
+    /// A client for the stage's bucket and its region, if it is in S3. It does not try requests again.
+    pub fn s3_client(&self) -> Result<Option<aws_sdk_s3::Client>> {
+        self.remote().map_or(Ok(None), RemoteFiles::s3_client)
     }
 
     pub fn is_internal(&self) -> bool {
         self.owner.is_some()
     }
 
-    /// The URL that every key extends, the same for every stage on one folder.
+    /// The URL that every key extends, the same for every stage on one folder. It ends in `/`.
     pub fn root_url(&self) -> String {
-        self.files.root_url()
+        match &self.files {
+            Files::Local(files) => files.root_url(),
+            Files::Remote(files) => files.root().to_string(),
+        }
     }
 
     /// The file's name in the results of COPY, LIST and REMOVE.
@@ -212,7 +274,7 @@ impl Stage {
 
     /// METADATA$FILENAME, and what PATTERN must match. A stage's folder counts as its bucket.
     pub fn full_path(&self, key: &str) -> String {
-        key.to_owned()
+        format!("{}{key}", self.bucket().map_or("", |root| &root.path))
     }
 
     pub fn file_format(&self) -> Option<&Options> {
@@ -236,7 +298,9 @@ impl Location {
     }
 
     pub(crate) fn watch_folder(&self) -> Result<WatchFolder> {
-        let files = &self.stage.files;
+        let Files::Local(files) = &self.stage.files else {
+            return Err(Error::invalid("A bucket cannot be watched like a folder."));
+        };
         if self.stage.is_internal() && !files.root().exists() {
             durable::create_dir_all(files.root())
                 .map_err(|error| Error::io("create a stage's folder", error))?;
@@ -255,6 +319,11 @@ pub(crate) fn path_below<'a>(prefix: &str, key: &'a str) -> &'a str {
 pub(crate) fn key_below(prefix: &str, path: &str) -> String {
     let separator = if prefix.is_empty() || prefix.ends_with('/') { "" } else { "/" };
     format!("{prefix}{separator}{}", path.trim_start_matches('/'))
+}
+
+/// Whether every store and tool takes the key for the same path.
+fn is_plain_key(key: &str) -> bool {
+    key.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\0'))
 }
 
 fn bad_key(key: &str) -> Error {

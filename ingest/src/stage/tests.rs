@@ -153,6 +153,52 @@ fn an_upload_appears_whole_and_replaces_only_on_request() {
 }
 
 #[test]
+fn a_new_file_in_a_folder_appears_whole_and_stays_in_bounds() {
+    let tree = Tree::new();
+    let begin = |key: &str, text: &str| {
+        let mut file = tree.files.create(key)?;
+        file.write_all(text.as_bytes()).unwrap();
+        Ok::<_, moulin_types::Error>(file)
+    };
+    let unfinished = begin("new/d/a", "unseen").unwrap();
+    assert!(tree.keys("new").is_empty());
+    drop(unfinished);
+    for (text, overwrite, stored, expected) in [
+        ("first.", false, true, b"first."),
+        ("second", false, false, b"first."),
+        ("third.", true, true, b"third."),
+    ] {
+        assert_eq!(begin("new/d/a", text).unwrap().finish(overwrite).unwrap(), stored);
+        assert_eq!(tree.read("new/d/a"), Some(*expected));
+    }
+    assert_eq!(fs::read_dir(tree.top.join("allowed/new/d")).unwrap().count(), 1);
+    for key in ["../b", "up/b", "up/new/b", "data/b", "d//b"] {
+        assert!(begin(key, "").is_err(), "{key}");
+    }
+    assert!(begin("out", "public").unwrap().finish(true).unwrap());
+    assert_eq!(fs::read_to_string(tree.top.join("a")).unwrap(), "secret");
+}
+
+#[test]
+fn only_the_named_version_is_removed() {
+    let tree = Tree::new();
+    let (path, folder) = (tree.top.join("allowed/d/a"), tree.top.join("allowed/d"));
+    let (old, old_file) = (tree.files.stat("d/a").unwrap().unwrap(), File::open(&path).unwrap());
+    // As if the file were replaced just after it had been opened and checked.
+    fs::rename(&path, tree.top.join("allowed/old")).unwrap();
+    fs::write(&path, "newer.").unwrap();
+    let checked = super::OpenFile::version(&old_file).unwrap();
+    assert!(
+        !super::publish::withdraw(&tree.guard.open_folder(&folder).unwrap(), "a", &old_file, &checked)
+            .unwrap()
+    );
+    assert!(!tree.files.remove_version("d/a", &old).unwrap());
+    assert_eq!(tree.read("d/a"), Some(*b"newer."));
+    assert!(tree.files.remove_version("d/a", &tree.files.stat("d/a").unwrap().unwrap()).unwrap());
+    assert_eq!(fs::read_dir(folder).unwrap().count(), 0);
+}
+
+#[test]
 fn a_pattern_matches_the_whole_path() {
     let pattern = Pattern::new("a|b.*c").unwrap();
     assert!(pattern.matches("a") && pattern.matches("b\nc"));

@@ -6,7 +6,7 @@ use moulin_sql::{Get, Put, StageLocation};
 use moulin_storage::ObjectId;
 use moulin_types::{Error, Options, Result, Rows, SqlType};
 
-use super::{Location, Pattern, Stage, StagedFile, Stages, bad_key};
+use super::{Location, Pattern, Stage, StagedFile, Stages, bad_key, is_plain_key};
 
 const SOURCE_COMPRESSIONS: [&str; 8] =
     ["auto_detect", "gzip", "bz2", "brotli", "zstd", "deflate", "raw_deflate", "none"];
@@ -22,8 +22,8 @@ impl Stages {
         let stage = &location.stage;
         let rows = matching_files(context, &location, options, "LIST")?.into_iter().map(
             |StagedFile { key, version }| {
-                // Somebody else's folder may be far too large to read for a listing.
-                let md5 = if stage.is_internal() { md5_of(context, stage, &key)? } else { None };
+                // Somebody else's files may be far too large to read for a listing.
+                let md5 = if stage.is_internal() { md5_of(context, stage, &key)? } else { version.etag };
                 let modified = version.modified.strftime("%a, %-d %b %Y %H:%M:%S GMT").to_string();
                 Ok(vec![stage.display_name(&key).into(), version.size.into(), md5.into(), modified.into()])
             },
@@ -62,7 +62,7 @@ impl Stages {
     ) -> Result<Outcome> {
         let Location { stage, prefix } = self.resolve(context, &location)?;
         let folder = prefix.trim_end_matches('/');
-        if !folder.is_empty() && stage.files.path(folder).is_none() {
+        if !folder.is_empty() && !is_plain_key(folder) {
             return Err(bad_key(&prefix));
         }
         let known = |text: &str| SOURCE_COMPRESSIONS.into_iter().find(|name| name.eq_ignore_ascii_case(text));

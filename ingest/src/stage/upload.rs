@@ -8,6 +8,8 @@ use moulin_storage::durable;
 use moulin_types::{Error, Result};
 use tempfile::NamedTempFile;
 
+use super::NewFile;
+
 /// A file on its way in. Nobody sees it until [`finish`](Self::finish), and dropping it leaves nothing.
 pub struct Upload {
     file: NamedTempFile,
@@ -55,7 +57,13 @@ impl Write for Upload {
     }
 }
 
-fn failed(key: &str, error: io::Error) -> Error {
+impl NewFile for Upload {
+    fn finish(self: Box<Self>, overwrite: bool) -> Result<bool> {
+        Self::finish(*self, overwrite)
+    }
+}
+
+pub(super) fn failed(key: &str, error: io::Error) -> Error {
     match error.kind() {
         ErrorKind::AlreadyExists | ErrorKind::NotADirectory | ErrorKind::IsADirectory => Error::invalid(
             format!("Cannot store '{key}': a stage cannot hold a file and a folder of the same name."),

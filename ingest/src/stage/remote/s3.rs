@@ -1,0 +1,220 @@
+//! A bucket in S3, or in a store with its API.
+
+use std::ops::Range;
+use std::path::Path;
+
+use async_trait::async_trait;
+use aws_config::retry::RetryConfig;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::http::HttpResponse;
+use aws_sdk_s3::config::{
+    Region, RequestChecksumCalculation, ResponseChecksumValidation, StalledStreamProtectionConfig,
+};
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::primitives::{ByteStream, DateTime, Length};
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, EncodingType};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use moulin_types::Error;
+use tokio::sync::OnceCell;
+
+use super::objects::{Answer, Fault, Objects, Page, range_header, read_range, version};
+use crate::cloud::{CloudUrl, Route, SILENCE_TIMEOUT, aws};
+use crate::stage::{FileVersion, StagedFile};
+
+/// A part must be sent within [`SILENCE_TIMEOUT`].
+const PART_BYTES: u64 = 8 << 20;
+const PARTS_MAX: u64 = 10_000;
+const PARTS_AT_ONCE: usize = 4;
+/// Besides NoSuchKey, the answers to a name that no object can have.
+const MISSING: [&str; 4] =
+    ["NoSuchKey", "KeyTooLongError", "XMinioInvalidObjectName", "XMinioInvalidResourceName"];
+
+pub(super) struct S3 {
+    url: CloudUrl,
+    identity: aws::Identity,
+    route: Route,
+    client: OnceCell<Client>,
+}
+
+impl S3 {
+    pub fn new(url: CloudUrl, identity: aws::Identity, route: Route) -> Self {
+        Self { url, identity, route, client: OnceCell::new() }
+    }
+
+    async fn client(&self) -> Answer<&Client> {
+        self.client.get_or_try_init(|| Box::pin(self.connect())).await
+    }
+
+    /// S3 names a bucket's region in its answer to anybody, from any region, even when it refuses them.
+    async fn connect(&self) -> Answer<Client> {
+        let endpoint = self.route.endpoint.as_deref();
+        let first = self.route.region.clone().unwrap_or_else(|| match self.url.scheme {
+            "s3gov" => "us-gov-west-1".to_owned(),
+            "s3china" => "cn-north-1".to_owned(),
+            _ => {
+                std::env::var("AWS_REGION").ok().filter(|_| endpoint.is_none()).unwrap_or("us-east-1".into())
+            }
+        });
+        let stall = StalledStreamProtectionConfig::enabled().grace_period(SILENCE_TIMEOUT).build();
+        let config = aws_sdk_s3::config::Builder::from(&self.identity.config(&first, endpoint).await)
+            .force_path_style(endpoint.is_some())
+            .retry_config(RetryConfig::disabled())
+            .stalled_stream_protection(stall)
+            // Many compatible stores know nothing of the newer checksums.
+            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+            .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+        let client = Client::from_conf(config.clone().build());
+        if self.route.region.is_some() {
+            return Ok(client);
+        }
+        let region = match client.head_bucket().bucket(&self.url.bucket).send().await {
+            Ok(reply) => reply.bucket_region,
+            Err(error) => match error.raw_response() {
+                // A bucket that is missing now may be made later, in any region.
+                Some(reply) if reply.status().as_u16() == 404 => {
+                    return Err(Error::io(self.doing("reach", ""), "there is no such bucket").into());
+                }
+                Some(reply) if !reply.status().is_server_error() && reply.status().as_u16() != 429 => {
+                    reply.headers().get("x-amz-bucket-region").map(str::to_owned)
+                }
+                _ => return Err(aws::failure(self.doing("reach", ""), error).into()),
+            },
+        };
+        Ok(match region.filter(|region| !region.is_empty() && *region != first) {
+            Some(region) => Client::from_conf(config.region(Region::new(region)).build()),
+            None => client,
+        })
+    }
+
+    fn doing(&self, verb: &str, name: &str) -> String {
+        format!("{verb} '{}{name}'", self.url)
+    }
+
+    fn fault<E>(&self, verb: &str, name: &str, error: SdkError<E, HttpResponse>) -> Fault
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        match (error.raw_response().map(|reply| reply.status().as_u16()), error.code()) {
+            (_, Some(code)) if MISSING.contains(&code) && verb != "write" => Fault::Missing,
+            (Some(412), _) => Fault::Precondition,
+            (Some(416), _) => Fault::OutOfRange,
+            _ => aws::failure(self.doing(verb, name), error).into(),
+        }
+    }
+
+    async fn part(&self, name: &str, source: &Path, range: Range<u64>) -> Answer<ByteStream> {
+        let part = ByteStream::read_from().path(source).offset(range.start).buffer_size(256 << 10);
+        let failed = |error| Error::io(self.doing("write", name), error);
+        let part = part.length(Length::Exact(range.end - range.start)).build().await.map_err(failed)?;
+        // From memory, a part is signed with its hash, so the store notices damage on the way.
+        Ok(part.collect().await.map_err(failed)?.into_bytes().into())
+    }
+
+    async fn put_parts(
+        &self,
+        name: &str,
+        upload: &str,
+        source: &Path,
+        size: u64,
+        overwrite: bool,
+    ) -> Answer<()> {
+        let client = self.client().await?;
+        let part_bytes = PART_BYTES.max(size.div_ceil(PARTS_MAX));
+        let send = |index: u64| async move {
+            let number = index as i32 + 1;
+            let body =
+                self.part(name, source, index * part_bytes..size.min((index + 1) * part_bytes)).await?;
+            let request = client.upload_part().bucket(&self.url.bucket).key(name).upload_id(upload);
+            let reply = request.part_number(number).body(body).send().await;
+            let etag = reply.map_err(|error| self.fault("write", name, error))?.e_tag;
+            Answer::Ok(CompletedPart::builder().part_number(number).set_e_tag(etag).build())
+        };
+        let parts = stream::iter(0..size.div_ceil(part_bytes)).map(send).buffered(PARTS_AT_ONCE);
+        let parts = CompletedMultipartUpload::builder().set_parts(Some(parts.try_collect().await?)).build();
+        let request = client.complete_multipart_upload().bucket(&self.url.bucket).key(name).upload_id(upload);
+        let reply = request.multipart_upload(parts).set_if_none_match(unless_taken(overwrite)).send().await;
+        reply.map(drop).map_err(|error| self.fault("write", name, error))
+    }
+}
+
+#[async_trait]
+impl Objects for S3 {
+    async fn page(&self, prefix: &str, token: Option<&str>) -> Answer<Page> {
+        let request = self.client().await?.list_objects_v2().bucket(&self.url.bucket).prefix(prefix);
+        // XML cannot carry every character that a name may have.
+        let request =
+            request.encoding_type(EncodingType::Url).set_continuation_token(token.map(str::to_owned));
+        let reply = request.send().await.map_err(|error| self.fault("list", prefix, error))?;
+        let mut files = Vec::new();
+        for object in reply.contents() {
+            let mut key = object.key().unwrap_or_default().to_owned();
+            if reply.encoding_type == Some(EncodingType::Url) {
+                key = percent_encoding::percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into();
+            }
+            let size = object.size.unwrap_or_default().cast_unsigned();
+            let modified = object.last_modified().map(DateTime::secs);
+            files.push(StagedFile { key, version: version(size, modified, object.e_tag())? });
+        }
+        let next = reply.next_continuation_token.filter(|token| !token.is_empty());
+        if next.is_none() && reply.is_truncated == Some(true) {
+            return Err(
+                Error::io(self.doing("list", prefix), "the store does not page with ListObjectsV2").into()
+            );
+        }
+        Ok(Page { files, next })
+    }
+
+    async fn get(&self, name: &str, range: Range<u64>, etag: Option<&str>) -> Answer<(FileVersion, Bytes)> {
+        let request = self.client().await?.get_object().bucket(&self.url.bucket).key(name);
+        let request = request.set_if_match(etag.map(quoted));
+        let reply = match request.clone().range(range_header(&range)).send().await {
+            // An empty object has no range at all.
+            Err(error) if range.start == 0 && error.code() == Some("InvalidRange") => request.send().await,
+            reply => reply,
+        };
+        let mut reply = reply.map_err(|error| self.fault("read", name, error))?;
+        let length = reply.content_length.map(i64::cast_unsigned);
+        let body = stream::poll_fn(|context| std::pin::Pin::new(&mut reply.body).poll_next(context));
+        let doing = self.doing("read", name);
+        let (size, bytes) = read_range(&doing, range, reply.content_range.as_deref(), length, body).await?;
+        Ok((version(size, reply.last_modified().map(DateTime::secs), reply.e_tag())?, bytes))
+    }
+
+    /// It names no version id: deleting one for good would make the version before it the current one.
+    async fn delete(&self, name: &str, etag: Option<&str>) -> Answer<()> {
+        let request = self.client().await?.delete_object().bucket(&self.url.bucket).key(name);
+        let reply = request.set_if_match(etag.map(quoted)).send().await;
+        reply.map(drop).map_err(|error| self.fault("remove", name, error))
+    }
+
+    async fn put(&self, name: &str, source: &Path, size: u64, overwrite: bool) -> Answer<()> {
+        let (client, bucket) = (self.client().await?, &self.url.bucket);
+        if size <= PART_BYTES {
+            let request =
+                client.put_object().bucket(bucket).key(name).body(self.part(name, source, 0..size).await?);
+            let reply = request.set_if_none_match(unless_taken(overwrite)).send().await;
+            return reply.map(drop).map_err(|error| self.fault("write", name, error));
+        }
+        let reply = client.create_multipart_upload().bucket(bucket).key(name).send().await;
+        let upload = reply.map_err(|error| self.fault("write", name, error))?.upload_id.unwrap_or_default();
+        let outcome = Box::pin(self.put_parts(name, &upload, source, size, overwrite)).await;
+        if outcome.is_err() {
+            // If this fails too, the parts stay until a lifecycle rule of the bucket removes them.
+            _ = client.abort_multipart_upload().bucket(bucket).key(name).upload_id(upload).send().await;
+        }
+        outcome
+    }
+
+    async fn s3_client(&self) -> Answer<Option<Client>> {
+        self.client().await.cloned().map(Some)
+    }
+}
+
+fn quoted(etag: &str) -> String {
+    format!("\"{etag}\"")
+}
+
+fn unless_taken(overwrite: bool) -> Option<String> {
+    (!overwrite).then(|| "*".to_owned())
+}
