@@ -9,6 +9,7 @@ pub mod durable;
 pub mod ledger;
 pub mod partition;
 pub mod pipe_queue;
+pub mod positions;
 pub mod registry;
 mod store;
 

@@ -1,7 +1,9 @@
 """A folder that can lose power: `shim.c` records what was synced there, and the rest can be discarded."""
 
+import contextlib
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +55,15 @@ class Disk:
     def steps(self) -> list[str]:
         """Every step that was begun, over all starts."""
         return (self._shadow / "steps").read_text().splitlines()
+
+    @contextlib.contextmanager
+    def full(self) -> Iterator[None]:
+        """For the length of the block, every write to a file fails with ENOSPC."""
+        (self._shadow / "full").touch()
+        try:
+            yield
+        finally:
+            (self._shadow / "full").unlink()
 
     def cut_power(self, keep_removals: bool = False) -> None:
         """Returns each file and folder to its last synced state. No process may be writing.

@@ -8,6 +8,7 @@
 //       inodes/N         a hard link to each file seen, so that its inode number is never used again
 //       contents/N       the file's bytes as of its last sync (N.new, if present, is newer)
 //       folders/%a%b%    the entries of a/b/ as of its last sync: "N name\0", with N = 0 for a folder
+//       full             while the test keeps a file of this name, writes to the disk fail with ENOSPC
 //   CRASH_SKIP     a regular expression: syncs that match do nothing
 //   CRASH_AT       a regular expression: the process is killed at the CRASH_COUNT-th step that matches,
 //                  before the step or, if CRASH_AFTER is 1, after it
@@ -30,6 +31,8 @@
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
@@ -227,3 +230,28 @@ int unlink(const char *path) { CHANGES_ENTRY("remove", AT_FDCWD, path, REAL(unli
 int unlinkat(int base, const char *path, int flags) {
     CHANGES_ENTRY("remove", base, path, REAL(unlinkat)(base, path, flags));
 }
+
+// ---- A full disk ----
+
+static bool has_no_room(int descriptor) {
+    struct step step;
+    int before = errno;
+    // Another library's constructor may write before ours has run.
+    bool full = disk && faccessat(shadow, "full", F_OK, 0) == 0 && describe(&step, "write", descriptor, "", false);
+    errno = full ? ENOSPC : before;
+    return full;
+}
+
+ssize_t write(int file, const void *bytes, size_t count) {
+    return has_no_room(file) ? -1 : syscall(SYS_write, file, bytes, count);
+}
+
+ssize_t writev(int file, const struct iovec *parts, int count) {
+    return has_no_room(file) ? -1 : syscall(SYS_writev, file, parts, count);
+}
+
+ssize_t pwrite64(int file, const void *bytes, size_t count, off64_t offset) {
+    return has_no_room(file) ? -1 : syscall(SYS_pwrite64, file, bytes, count, offset);
+}
+
+ssize_t pwrite(int file, const void *bytes, size_t count, off_t offset) { return pwrite64(file, bytes, count, offset); }

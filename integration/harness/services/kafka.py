@@ -55,7 +55,7 @@ class Kafka(Service):
             return False
 
     def __exit__(self, *_: object) -> None:
-        self._producer = None
+        self.forget_producer()
         self.relay.close()
         self.kill()
 
@@ -82,7 +82,10 @@ class Kafka(Service):
         admin = self.admin()
         admin.delete_topics([topic])[topic].result(WAIT_SECONDS)
         eventually(lambda: topic in admin.list_topics(timeout=WAIT_SECONDS).topics, False)
-        # Its sequence numbers belong to the deleted topic.
+        self.forget_producer()
+
+    def forget_producer(self) -> None:
+        """The one in use remembers each topic's partitions and sequence numbers."""
         self._producer = None
 
     def produce(self, topic: str, values: Iterable[str | bytes | None], **fields: Any) -> None:

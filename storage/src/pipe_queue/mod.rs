@@ -162,6 +162,7 @@ impl Transaction<'_> {
         ] {
             self.execute(sql, &[&pipe.0])?;
         }
+        self.forget_positions(pipe)?;
         self.forget_pipe_loads(pipe)
     }
 
