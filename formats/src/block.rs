@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use arrow::buffer::Buffer;
 
+use crate::Target;
+
 /// How many readable bytes follow a block's last byte, so that kernels may load whole words and vectors.
 pub(crate) const PADDING: usize = 64;
 
@@ -29,6 +31,16 @@ pub struct Block {
 impl Block {
     pub fn bytes(&self) -> &[u8] {
         &self.padded[..self.padded.len() - PADDING]
+    }
+
+    /// About how many bytes the records take once decompressed.
+    pub fn size(&self) -> usize {
+        self.bytes().len()
+    }
+
+    /// As [`Splitter::columns`](crate::Splitter::columns).
+    pub fn columns(&self) -> Option<&[Target]> {
+        None
     }
 
     /// The number of line breaks in a part of the block.

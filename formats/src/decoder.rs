@@ -1,6 +1,6 @@
 //! Blocks to batches, for any file format.
 
-use moulin_types::{Result, TextFormats};
+use moulin_types::{Error, Result, TextFormats};
 
 use crate::csv::CsvDecoder;
 use crate::file_format::Syntax;
@@ -22,8 +22,15 @@ impl Decoder {
         Ok(Self(match &format.syntax {
             Syntax::Csv(options) => Kind::Csv(Box::new(CsvDecoder::new(options, shape, &formats)?)),
             Syntax::Json(options) => Kind::Json(Box::new(JsonDecoder::new(options, shape, &formats)?)),
+            Syntax::Binary(_) => {
+                return Err(Error::unsupported(format_args!("TYPE = {}", format.type_name())));
+            }
         }))
     }
+
+    /// Says that only these top-level keys of `$1` will be looked at, so that a binary format can leave out
+    /// its other columns.
+    pub fn read_only(&mut self, _keys: &[String]) {}
 
     /// Bad records are part of the result. An error means that the whole file is bad.
     pub fn decode(&mut self, block: &Block) -> Result<Decoded> {

@@ -2,6 +2,7 @@
 
 use moulin_types::{BinaryFormat, Error, FormatModel, OptionValue, Options, Result, TextFormats};
 
+use crate::binary::{BinaryOptions, BinaryType};
 use crate::compression::Compression;
 use crate::csv::CsvOptions;
 use crate::encoding::Encoding;
@@ -26,6 +27,7 @@ pub struct FileFormat {
 pub(crate) enum Syntax {
     Csv(CsvOptions),
     Json(JsonOptions),
+    Binary(BinaryOptions),
 }
 
 impl FileFormat {
@@ -34,7 +36,10 @@ impl FileFormat {
         let syntax = match options.take_word("TYPE")?.as_deref().unwrap_or("CSV") {
             "CSV" => Syntax::Csv(CsvOptions::take(&mut options)?),
             "JSON" => Syntax::Json(JsonOptions::take(&mut options)?),
-            name @ ("AVRO" | "ORC" | "PARQUET" | "XML" | "CUSTOM") => {
+            "AVRO" => return Self::binary(BinaryType::Avro, options),
+            "ORC" => return Self::binary(BinaryType::Orc, options),
+            "PARQUET" => return Self::binary(BinaryType::Parquet, options),
+            name @ ("XML" | "CUSTOM") => {
                 return Err(Error::unsupported(format_args!("TYPE = {name}")));
             }
             name => return Err(OptionValue::Word(name.to_owned()).invalid_for("TYPE")),
@@ -53,10 +58,22 @@ impl FileFormat {
         Ok(format)
     }
 
+    /// These formats have none of the options that describe text.
+    fn binary(kind: BinaryType, mut options: Options) -> Result<Self> {
+        let mut format = Self::with_defaults(Syntax::Binary(BinaryOptions::take(kind, &mut options)?));
+        if kind == BinaryType::Avro {
+            format.compression =
+                options.take_with("COMPRESSION", Compression::from_name)?.unwrap_or_default();
+        }
+        options.finish(format_args!("file format type {}", format.type_name()))?;
+        Ok(format)
+    }
+
     pub fn type_name(&self) -> &'static str {
-        match self.syntax {
+        match &self.syntax {
             Syntax::Csv(_) => "CSV",
             Syntax::Json(_) => "JSON",
+            Syntax::Binary(options) => options.kind.name(),
         }
     }
 
@@ -64,11 +81,26 @@ impl FileFormat {
         matches!(self.syntax, Syntax::Json(_))
     }
 
+    pub fn is_csv(&self) -> bool {
+        matches!(self.syntax, Syntax::Csv(_))
+    }
+
+    /// Whether the records come with types of their own, as in Parquet, Avro and ORC.
+    pub fn is_binary(&self) -> bool {
+        matches!(self.syntax, Syntax::Binary(_))
+    }
+
+    /// Whether files are read at scattered offsets, and not from front to back.
+    pub fn reads_ranges(&self) -> bool {
+        matches!(&self.syntax, Syntax::Binary(options) if matches!(options.kind, BinaryType::Parquet | BinaryType::Orc))
+    }
+
     /// Every option of the format's type, with its value and its default.
     pub fn properties(&self) -> Vec<Property> {
-        let mut defaults = Self::with_defaults(match self.syntax {
+        let mut defaults = Self::with_defaults(match &self.syntax {
             Syntax::Csv(_) => Syntax::Csv(CsvOptions::default()),
             Syntax::Json(_) => Syntax::Json(JsonOptions::default()),
+            Syntax::Binary(options) => Syntax::Binary(BinaryOptions::defaults(options.kind)),
         })
         .values();
         defaults[0].1 = Self::default().type_name().into();
@@ -82,7 +114,13 @@ impl FileFormat {
         values.extend(match &self.syntax {
             Syntax::Csv(options) => options.properties(),
             Syntax::Json(options) => options.properties(),
+            Syntax::Binary(options) => options.properties(),
         });
+        if let Syntax::Binary(BinaryOptions { kind, .. }) = self.syntax {
+            values
+                .extend((kind == BinaryType::Avro).then(|| ("COMPRESSION", self.compression.name().into())));
+            return values;
+        }
         values.extend([
             ("FILE_EXTENSION", self.file_extension.as_str().into()),
             ("DATE_FORMAT", shown(&self.date)),
@@ -111,7 +149,7 @@ impl FileFormat {
     pub(crate) fn encoding(&self) -> Encoding {
         match &self.syntax {
             Syntax::Csv(options) => options.encoding,
-            Syntax::Json(_) => Encoding::default(),
+            _ => Encoding::default(),
         }
     }
 

@@ -4,6 +4,7 @@
 //! [`Decoder`]s then turn blocks into batches in parallel. The rows, the errors and their positions do not
 //! depend on where the cuts fall.
 
+mod binary;
 mod block;
 mod compression;
 mod csv;
@@ -14,10 +15,12 @@ mod file_format;
 mod json;
 mod property;
 mod shape;
+mod signature;
 mod splitter;
 #[cfg(test)]
 mod testing;
 
+pub use binary::ReadAt;
 pub use block::Block;
 pub use decoded::{BadRecord, Decoded};
 pub use decoder::Decoder;
