@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Shows what the servers logged during a test that fails, and fails a test in which one panicked."""
     report = yield
+    if report.when == "teardown":
+        return report
     log = "".join(
         path.read_bytes()[start:].decode(errors="replace") for path, start in item.stash.get(_LOGS, [])
     )

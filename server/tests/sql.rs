@@ -1,6 +1,6 @@
 //! Runs the sqllogictest files in `tests/sql/`, each against an engine of its own.
 //!
-//! `MOULIN_SLT=join` runs only the files whose names contain `join`. A file starts as ADMIN in schema
+//! `MOULIN_SLT=join` runs only the files whose names start with `join`. A file starts as ADMIN in schema
 //! `TEST.PUBLIC`. `${SCRATCH}` in a statement, or `$SCRATCH` in a `system` command, is an empty folder
 //! that `file://` stages may use. Errors are matched as `NUMBER (SQLSTATE): message` on one line.
 
@@ -132,7 +132,7 @@ async fn run_file(path: PathBuf) -> anyhow::Result<Vec<String>> {
 fn sql_files() -> anyhow::Result<()> {
     let filter = std::env::var("MOULIN_SLT").unwrap_or_default();
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql");
-    let pattern = format!("{}/*{filter}*.slt", glob::Pattern::escape(&folder.to_string_lossy()));
+    let pattern = format!("{}/{filter}*.slt", glob::Pattern::escape(&folder.to_string_lossy()));
     let paths = glob::glob(&pattern)?.collect::<Result<Vec<_>, _>>()?;
     assert!(!paths.is_empty(), "no file matches {pattern}");
     let runtime =
