@@ -249,6 +249,7 @@ impl Parameters {
             timestamp_ltz_output: timestamp("TIMESTAMP_LTZ_OUTPUT_FORMAT")?,
             timestamp_tz_output: timestamp("TIMESTAMP_TZ_OUTPUT_FORMAT")?,
             binary_output: binary("BINARY_OUTPUT_FORMAT")?,
+            truncate_text: false,
         })
     }
 }

@@ -1,8 +1,10 @@
 //! A run of whole records, which any worker can decode without seeing the rest of the file.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
+use moulin_types::{Error, Result};
 
 use crate::Target;
 
@@ -29,6 +31,28 @@ pub struct Block {
 }
 
 impl Block {
+    /// Records that were kept apart, and where each lies. A line break parts them, so that no character
+    /// runs from one into the next.
+    pub(crate) fn of_saved(
+        header: Option<&Arc<[String]>>,
+        records: &[&[u8]],
+    ) -> Result<(Self, Vec<Range<usize>>)> {
+        let length = records.iter().map(|record| record.len() + 1).sum::<usize>() + PADDING;
+        i32::try_from(length).map_err(|_| Error::internal("too many saved records for one block"))?;
+        let (mut bytes, mut extents) = (Vec::with_capacity(length), Vec::with_capacity(records.len()));
+        for record in records {
+            extents.push(bytes.len()..bytes.len() + record.len());
+            bytes.extend_from_slice(record);
+            bytes.push(b'\n');
+        }
+        bytes.extend([0; PADDING]);
+        let (header, padded) = (header.cloned(), Buffer::from_vec(bytes));
+        Ok((
+            Self { index: 0, byte_offset: 0, header, state: 0, is_last: true, line_break: b'\n', padded },
+            extents,
+        ))
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.padded[..self.padded.len() - PADDING]
     }
@@ -44,7 +68,7 @@ impl Block {
     }
 
     /// The number of line breaks in a part of the block.
-    pub(crate) fn lines_in(&self, range: std::ops::Range<usize>) -> u64 {
+    pub(crate) fn lines_in(&self, range: Range<usize>) -> u64 {
         memchr::memchr_iter(self.line_break, &self.bytes()[range]).count() as u64
     }
 }
@@ -59,6 +83,9 @@ pub(crate) trait Boundaries: Send {
     /// Where the new records start in a file that once ended at `bytes[..old_end]`, or `None` if the text
     /// after that goes on with an old record. `bytes` starts where the previous cut ended.
     fn resume(&mut self, bytes: &[u8], old_end: usize) -> Option<usize>;
+
+    /// What to look for when no record ends within the limit.
+    fn advice_on_long_record(&self) -> &'static str;
 
     /// What a decoder must know about the text before the previous cut, such as an array that is still open.
     /// While this is not 0 the file gets a last block, even an empty one.

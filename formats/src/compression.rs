@@ -44,6 +44,19 @@ impl Compression {
         }
     }
 
+    /// What a file's name gains.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Auto | Self::None => "",
+            Self::Gzip => ".gz",
+            Self::Bzip2 => ".bz2",
+            Self::Brotli => ".br",
+            Self::Zstd => ".zst",
+            Self::Deflate => ".deflate",
+            Self::RawDeflate => ".raw_deflate",
+        }
+    }
+
     fn detect(head: &[u8], file_name: &str) -> Self {
         match head {
             [0x1F, 0x8B, ..] => Self::Gzip,
@@ -57,8 +70,8 @@ impl Compression {
             // Two bytes are weak evidence: text can start with `x^`.
             [0x78, 0x01 | 0x5E | 0x9C | 0xDA, ..] if !looks_like_text(head) => Self::Deflate,
             // These two have no signature.
-            _ if file_name.ends_with(".raw_deflate") => Self::RawDeflate,
-            _ if file_name.ends_with(".br") => Self::Brotli,
+            _ if file_name.ends_with(Self::RawDeflate.extension()) => Self::RawDeflate,
+            _ if file_name.ends_with(Self::Brotli.extension()) => Self::Brotli,
             _ => Self::None,
         }
     }

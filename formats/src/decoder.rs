@@ -1,10 +1,13 @@
 //! Blocks to batches, for any file format.
 
+use std::sync::Arc;
+
 use moulin_types::{Error, Result, TextFormats};
 
 use crate::csv::CsvDecoder;
 use crate::file_format::Syntax;
 use crate::json::JsonDecoder;
+use crate::xml::XmlDecoder;
 use crate::{Block, Decoded, FileFormat, Shape};
 
 /// One worker's decoder. It takes blocks of any files of its format, in any order.
@@ -13,6 +16,7 @@ pub struct Decoder(Kind);
 enum Kind {
     Csv(Box<CsvDecoder>),
     Json(Box<JsonDecoder>),
+    Xml(Box<XmlDecoder>),
 }
 
 impl Decoder {
@@ -22,6 +26,7 @@ impl Decoder {
         Ok(Self(match &format.syntax {
             Syntax::Csv(options) => Kind::Csv(Box::new(CsvDecoder::new(options, shape, &formats)?)),
             Syntax::Json(options) => Kind::Json(Box::new(JsonDecoder::new(options, shape, &formats)?)),
+            Syntax::Xml(options) => Kind::Xml(Box::new(XmlDecoder::new(options, shape, &formats)?)),
             Syntax::Binary(_) => {
                 return Err(Error::unsupported(format_args!("TYPE = {}", format.type_name())));
             }
@@ -37,6 +42,18 @@ impl Decoder {
         match &mut self.0 {
             Kind::Csv(decoder) => decoder.decode(block),
             Kind::Json(decoder) => decoder.decode(block),
+            Kind::Xml(decoder) => decoder.decode(block),
+        }
+    }
+
+    /// Decodes records that were kept apart, such as the raw bytes of rejects with their [`Decoded::header`].
+    /// Each is one record of the result, whatever it holds.
+    pub fn decode_saved(&mut self, header: Option<&Arc<[String]>>, records: &[&[u8]]) -> Result<Decoded> {
+        let (block, extents) = Block::of_saved(header, records)?;
+        match &mut self.0 {
+            Kind::Csv(decoder) => decoder.decode_each(&block, &extents),
+            Kind::Json(decoder) => decoder.decode_each(&block, &extents),
+            Kind::Xml(decoder) => decoder.decode_each(&block, &extents),
         }
     }
 }

@@ -7,9 +7,14 @@ use std::io::{self, Cursor, Read};
 
 use encoding_rs::{self as whatwg, DecoderResult};
 
-use crate::compression::Source;
+use moulin_types::Result;
+use quick_xml::events::Event;
+
+use crate::compression::{Source, read_error};
 
 const MALFORMED: u8 = 0xFF;
+/// Enough for a byte order mark or an XML declaration.
+const HEAD_BYTES: u64 = 256;
 const CHUNK_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +26,8 @@ pub(crate) struct Encoding {
 #[derive(Clone, Copy, Debug)]
 enum Charset {
     Utf8,
+    /// Whatever the XML declaration names.
+    Declared,
     /// The web's "ISO-8859-1" is Windows-1252, which differs.
     Latin1,
     /// Without a byte order, the mark decides, and big-endian is the default.
@@ -42,6 +49,8 @@ impl Default for Encoding {
 }
 
 impl Encoding {
+    pub const OF_XML: Self = Self { name: "UTF8", charset: Charset::Declared };
+
     /// Case and punctuation do not count: `iso-8859-1` is `ISO88591`.
     pub fn from_name(name: &str) -> Option<Self> {
         use Charset::*;
@@ -82,9 +91,18 @@ impl Encoding {
         known.into_iter().find(|(name, _)| *name == wanted).map(|(name, charset)| Self { name, charset })
     }
 
-    /// The source's text in UTF-8, with any byte order mark still at its start.
-    pub fn open(self, source: Source) -> Source {
-        match self.charset {
+    /// The source's text in UTF-8, with any byte order mark still at its start. Such a mark overrides the encoding.
+    pub fn open(self, mut source: Source) -> Result<Source> {
+        let mut head = Vec::new();
+        (&mut source).take(HEAD_BYTES).read_to_end(&mut head).map_err(read_error)?;
+        let charset = match (&head[..], whatwg::Encoding::for_bom(&head), self.charset) {
+            ([0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..], ..) => Charset::Utf32(None),
+            (_, Some((marked, _)), _) => Charset::of(marked),
+            (_, None, Charset::Declared) => declared_in_xml(&head).map_or(Charset::Utf8, Charset::of),
+            (_, None, named) => named,
+        };
+        let source = Box::new(Cursor::new(head).chain(source));
+        Ok(match charset {
             Charset::Utf8 => source,
             charset => Box::new(Transcoder {
                 source,
@@ -94,8 +112,23 @@ impl Encoding {
                 output: Cursor::default(),
                 at_end: false,
             }),
-        }
+        })
     }
+}
+
+impl Charset {
+    fn of(encoding: &'static whatwg::Encoding) -> Self {
+        if encoding == whatwg::UTF_8 { Self::Utf8 } else { Self::Web(encoding) }
+    }
+}
+
+fn declared_in_xml(head: &[u8]) -> Option<&'static whatwg::Encoding> {
+    let Event::Decl(declaration) = quick_xml::Reader::from_reader(head).read_event().ok()? else {
+        return None;
+    };
+    let declared = whatwg::Encoding::for_label(declaration.encoding()?.ok()?.as_bytes())?;
+    // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    Some(declared.output_encoding())
 }
 
 struct Transcoder {
@@ -130,7 +163,7 @@ impl Transcoder {
         output.clear();
         let marked = if input.starts_with(&[0xFF, 0xFE]) { ByteOrder::Little } else { ByteOrder::Big };
         let encoding = match &mut self.charset {
-            Charset::Utf8 => whatwg::UTF_8,
+            Charset::Utf8 | Charset::Declared => whatwg::UTF_8,
             Charset::Web(encoding) => encoding,
             Charset::Utf16(order) => match order.get_or_insert(marked) {
                 ByteOrder::Big => whatwg::UTF_16BE,

@@ -7,6 +7,7 @@ use crate::compression::Compression;
 use crate::csv::CsvOptions;
 use crate::encoding::Encoding;
 use crate::json::JsonOptions;
+use crate::xml::XmlOptions;
 use crate::{Property, PropertyValue};
 
 /// The default is CSV with Snowflake's defaults.
@@ -16,7 +17,7 @@ pub struct FileFormat {
     pub(crate) compression: Compression,
     pub(crate) skip_byte_order_mark: bool,
     /// Names unloaded files, and plays no part in loading.
-    file_extension: String,
+    pub(crate) file_extension: String,
     date: Option<FormatModel>,
     time: Option<FormatModel>,
     timestamp: Option<FormatModel>,
@@ -27,6 +28,7 @@ pub struct FileFormat {
 pub(crate) enum Syntax {
     Csv(CsvOptions),
     Json(JsonOptions),
+    Xml(XmlOptions),
     Binary(BinaryOptions),
 }
 
@@ -39,21 +41,22 @@ impl FileFormat {
             "AVRO" => return Self::binary(BinaryType::Avro, options),
             "ORC" => return Self::binary(BinaryType::Orc, options),
             "PARQUET" => return Self::binary(BinaryType::Parquet, options),
-            name @ ("XML" | "CUSTOM") => {
-                return Err(Error::unsupported(format_args!("TYPE = {name}")));
-            }
+            "XML" => Syntax::Xml(XmlOptions::take(&mut options)?),
+            "CUSTOM" => return Err(Error::unsupported("TYPE = CUSTOM")),
             name => return Err(OptionValue::Word(name.to_owned()).invalid_for("TYPE")),
         };
-        let format = Self {
-            syntax,
+        let mut format = Self {
             compression: options.take_with("COMPRESSION", Compression::from_name)?.unwrap_or_default(),
             skip_byte_order_mark: options.take_bool("SKIP_BYTE_ORDER_MARK")?.unwrap_or(true),
-            file_extension: options.take_text("FILE_EXTENSION")?.unwrap_or_default(),
-            date: take_model(&mut options, "DATE_FORMAT")?,
-            time: take_model(&mut options, "TIME_FORMAT")?,
-            timestamp: take_model(&mut options, "TIMESTAMP_FORMAT")?,
-            binary: options.take_with("BINARY_FORMAT", BinaryFormat::from_name)?.unwrap_or_default(),
+            ..Self::with_defaults(syntax)
         };
+        if !matches!(format.syntax, Syntax::Xml(_)) {
+            format.file_extension = options.take_text("FILE_EXTENSION")?.unwrap_or_default();
+            format.date = take_model(&mut options, "DATE_FORMAT")?;
+            format.time = take_model(&mut options, "TIME_FORMAT")?;
+            format.timestamp = take_model(&mut options, "TIMESTAMP_FORMAT")?;
+            format.binary = options.take_with("BINARY_FORMAT", BinaryFormat::from_name)?.unwrap_or_default();
+        }
         options.finish(format_args!("file format type {}", format.type_name()))?;
         Ok(format)
     }
@@ -73,6 +76,7 @@ impl FileFormat {
         match &self.syntax {
             Syntax::Csv(_) => "CSV",
             Syntax::Json(_) => "JSON",
+            Syntax::Xml(_) => "XML",
             Syntax::Binary(options) => options.kind.name(),
         }
     }
@@ -100,6 +104,7 @@ impl FileFormat {
         let mut defaults = Self::with_defaults(match &self.syntax {
             Syntax::Csv(_) => Syntax::Csv(CsvOptions::default()),
             Syntax::Json(_) => Syntax::Json(JsonOptions::default()),
+            Syntax::Xml(_) => Syntax::Xml(XmlOptions::default()),
             Syntax::Binary(options) => Syntax::Binary(BinaryOptions::defaults(options.kind)),
         })
         .values();
@@ -114,6 +119,7 @@ impl FileFormat {
         values.extend(match &self.syntax {
             Syntax::Csv(options) => options.properties(),
             Syntax::Json(options) => options.properties(),
+            Syntax::Xml(options) => options.properties(),
             Syntax::Binary(options) => options.properties(),
         });
         if let Syntax::Binary(BinaryOptions { kind, .. }) = self.syntax {
@@ -121,12 +127,16 @@ impl FileFormat {
                 .extend((kind == BinaryType::Avro).then(|| ("COMPRESSION", self.compression.name().into())));
             return values;
         }
+        if !matches!(self.syntax, Syntax::Xml(_)) {
+            values.extend([
+                ("FILE_EXTENSION", self.file_extension.as_str().into()),
+                ("DATE_FORMAT", shown(&self.date)),
+                ("TIME_FORMAT", shown(&self.time)),
+                ("TIMESTAMP_FORMAT", shown(&self.timestamp)),
+                ("BINARY_FORMAT", self.binary.name().into()),
+            ]);
+        }
         values.extend([
-            ("FILE_EXTENSION", self.file_extension.as_str().into()),
-            ("DATE_FORMAT", shown(&self.date)),
-            ("TIME_FORMAT", shown(&self.time)),
-            ("TIMESTAMP_FORMAT", shown(&self.timestamp)),
-            ("BINARY_FORMAT", self.binary.name().into()),
             ("COMPRESSION", self.compression.name().into()),
             ("SKIP_BYTE_ORDER_MARK", self.skip_byte_order_mark.into()),
         ]);
@@ -149,6 +159,7 @@ impl FileFormat {
     pub(crate) fn encoding(&self) -> Encoding {
         match &self.syntax {
             Syntax::Csv(options) => options.encoding,
+            Syntax::Xml(_) => Encoding::OF_XML,
             _ => Encoding::default(),
         }
     }
@@ -162,6 +173,25 @@ impl FileFormat {
             timestamp_input: self.timestamp.clone().or(session.timestamp_input),
             binary_input: self.binary,
             ..session
+        }
+    }
+
+    /// The session's output formats, under those that this format names. The standard ones, which nobody
+    /// chose, do not drop part of a second.
+    pub(crate) fn output_formats(&self, session: &TextFormats) -> TextFormats {
+        let choose = |named: &Option<FormatModel>, model: fn(&TextFormats) -> &FormatModel| match named {
+            Some(named) => named.clone(),
+            None if model(session) == model(TextFormats::standard()) => model(session).with_whole_fraction(),
+            None => model(session).clone(),
+        };
+        TextFormats {
+            date_output: choose(&self.date, |formats| &formats.date_output),
+            time_output: choose(&self.time, |formats| &formats.time_output),
+            timestamp_ntz_output: choose(&self.timestamp, |formats| &formats.timestamp_ntz_output),
+            timestamp_ltz_output: choose(&self.timestamp, |formats| &formats.timestamp_ltz_output),
+            timestamp_tz_output: choose(&self.timestamp, |formats| &formats.timestamp_tz_output),
+            binary_output: self.binary,
+            ..session.clone()
         }
     }
 }

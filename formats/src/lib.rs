@@ -12,6 +12,9 @@ mod decoded;
 mod decoder;
 mod encoding;
 mod file_format;
+#[cfg(test)]
+mod fuzzing;
+mod hint;
 mod json;
 mod property;
 mod shape;
@@ -19,6 +22,12 @@ mod signature;
 mod splitter;
 #[cfg(test)]
 mod testing;
+pub mod write;
+mod xml;
+
+// The fuzz targets are also compiled here, as tests.
+#[cfg(test)]
+extern crate self as moulin_formats;
 
 pub use binary::ReadAt;
 pub use block::Block;

@@ -72,7 +72,7 @@ pub fn drain(
     mut decode: impl FnMut(&Block) -> Result<Decoded>,
 ) -> Result<(Loaded, Vec<String>)> {
     let types: Vec<_> = match shape {
-        Shape::Positional(targets) | Shape::ByName { targets, .. } => {
+        Shape::Positional(targets) | Shape::ByName { targets, .. } | Shape::Members(targets) => {
             targets.iter().map(|t| t.sql_type).collect()
         }
         Shape::Raw { fields } => vec![SqlType::TEXT; fields.len()],
@@ -86,15 +86,16 @@ pub fn drain(
         loaded.rows.extend((0..decoded.batch.num_rows()).map(|row| {
             types.iter().zip(columns).map(|(sql_type, column)| Value::at(*sql_type, column, row)).collect()
         }));
-        for bad in decoded.bad {
-            let offset = block.byte_offset as usize;
+        for bad in decoded.bad() {
+            let bad = bad?;
+            let offset = bad.byte_offset as usize;
             messages.push(bad.error.to_string());
             loaded.rejections.push(Rejection {
                 record: records + bad.record,
                 line: line + bad.line,
                 character: bad.character,
                 column: bad.column,
-                bytes: offset + bad.bytes.start..offset + bad.bytes.end,
+                bytes: offset..offset + bad.raw.len(),
                 code: bad.error.code(),
             });
         }
@@ -109,7 +110,7 @@ pub fn describe(splitter: Splitter, format: &FileFormat, shape: &Shape) -> Resul
     let (loaded, messages) = drain(splitter, shape, |block| decoder.decode(block))?;
     let show = |(column, value): (usize, &Value)| match (value, shape) {
         (Value::Null, _) => "NULL".to_owned(),
-        (_, Shape::Positional(targets) | Shape::ByName { targets, .. }) => {
+        (_, Shape::Positional(targets) | Shape::ByName { targets, .. } | Shape::Members(targets)) => {
             moulin_types::format::to_text(targets[column].sql_type, value, TextFormats::standard())
         }
         (_, Shape::Raw { .. }) => {

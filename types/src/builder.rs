@@ -162,10 +162,7 @@ impl ColumnBuilder {
     #[inline]
     pub fn append_str(&mut self, text: &str) -> Result<(), ValueFault> {
         let SqlType::Varchar { length } = self.sql_type else { return self.append_text(text.as_bytes()) };
-        if !cast::fits_length(text, length) {
-            return Err(ValueFault::TooLong);
-        }
-        self.append_bytes(text.as_bytes());
+        self.append_bytes(cast::fit_length(text, length, &self.formats)?.as_bytes());
         Ok(())
     }
 

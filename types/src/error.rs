@@ -88,6 +88,7 @@ error_codes! {
     Truncated = (100078, "22000"),
     ColumnCount = (100080, "22000"),
     EmptyInNotNull = (100088, "22000"),
+    BadXml = (100100, "22P02"),
     BadTime = (100108, "22007"),
     BadBinary = (100115, "22000"),
     BadUtf8 = (100144, "22000"),

@@ -47,6 +47,8 @@ pub struct TextFormats {
     pub timestamp_ltz_output: FormatModel,
     pub timestamp_tz_output: FormatModel,
     pub binary_output: BinaryFormat,
+    /// TRUNCATECOLUMNS: text that is too long for its type is cut, where it would be an error.
+    pub truncate_text: bool,
 }
 
 impl TextFormats {
@@ -71,6 +73,7 @@ impl TextFormats {
                 timestamp_ltz_output: model(TextFormats::TIMESTAMP_OUTPUT_DEFAULT),
                 timestamp_tz_output: model(TextFormats::TIMESTAMP_OUTPUT_DEFAULT),
                 binary_output: BinaryFormat::Hex,
+                truncate_text: false,
             })
         });
         &STANDARD

@@ -75,6 +75,10 @@ impl Boundaries for CsvBoundaries {
         }
     }
 
+    fn advice_on_long_record(&self) -> &'static str {
+        "Look for a quote that never closes or a wrong RECORD_DELIMITER"
+    }
+
     fn resume(&mut self, text: &[u8], old_end: usize) -> Option<usize> {
         let start = self.cut(&text[..old_end]);
         if start == old_end {

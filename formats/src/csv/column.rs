@@ -13,9 +13,7 @@ use arrow::array::{
 use arrow::buffer::NullBuffer;
 use arrow::compute::interleave;
 use moulin_types::parse::{self, fast};
-use moulin_types::{
-    ColumnBuilder, Error, ErrorCode, Form, Result, SqlType, TextFormats, TimestampKind, ValueFault, form,
-};
+use moulin_types::{ColumnBuilder, Form, Result, SqlType, TextFormats, TimestampKind, ValueFault, form};
 
 use super::CsvOptions;
 use super::lexer::Field;
@@ -31,8 +29,8 @@ pub(super) struct Reading<'a> {
     block: &'a Block,
     is_utf8: bool,
     scratch: Vec<u8>,
-    /// The fields that did not fit, since the decoder last took them.
-    pub misfits: Vec<Misfit>,
+    /// The fields that did not fit, each with its row, since the decoder last took them.
+    pub misfits: Vec<(u32, Misfit)>,
 }
 
 impl<'a> Reading<'a> {
@@ -67,27 +65,12 @@ impl NullHints {
     }
 }
 
+/// A value that its target does not take.
 #[derive(Clone, Copy)]
 pub(super) struct Misfit {
-    pub row: usize,
-    pub column: usize,
-    /// `None` if the record has no such field.
-    pub field: Option<Field>,
+    pub column: u32,
     /// `None` for a NULL.
-    fault: Option<ValueFault>,
-}
-
-impl Misfit {
-    pub fn error(self, target: &Target, options: &CsvOptions, text: &[u8]) -> Error {
-        let code = match (self.field, self.fault) {
-            (Some(field), Some(fault)) => {
-                return fault.error(target.sql_type, options.dialect.value(text, field, &mut Vec::new()));
-            }
-            (Some(field), None) if field.start == field.end => ErrorCode::EmptyInNotNull,
-            _ => ErrorCode::NullInNotNull,
-        };
-        Error::new(code, "NULL result in a non-nullable column")
-    }
+    pub fault: Option<ValueFault>,
 }
 
 /// The values that the tight loop read, with a zero in every other row.
@@ -300,7 +283,7 @@ impl Rest {
             Err(fault) => Some(fault),
         };
         if fault.is_some() || !self.nullable {
-            reading.misfits.push(Misfit { row, column: self.column, field, fault });
+            reading.misfits.push((row as u32, Misfit { column: self.column as u32, fault }));
         }
         if self.has_lane { self.null_rows.push(row as u32) } else { self.builder.append_null() }
     }

@@ -1,27 +1,32 @@
 //! Blocks of delimited text to batches.
 //!
 //! The index gives runs of records with equally many fields, which are read column by column. The lexer
-//! reads the records in between, and explains every record whose syntax or field count is wrong.
+//! reads the records in between, and every record whose syntax or field count is wrong.
 
-use arrow::array::{BooleanArray, BooleanBufferBuilder};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::compute::filter_record_batch;
 use moulin_types::{Result, TextFormats};
 
 use super::CsvOptions;
-use super::column::{Column, NullHints, Reading};
+use super::column::{Column, Misfit, NullHints, Reading};
+use super::explain::Explainer;
 use super::index::{Index, Level, Piece};
 use super::layout::Layout;
-use super::lexer::{Field, is_space, trimmed_end};
-use crate::decoded::{Flaw, Tally};
+use super::lexer::{Field, Record, is_space, trimmed_end};
+use super::mistakes::check_header;
 use crate::shape::batch_of;
 use crate::{Block, Decoded, Shape};
 
 pub(crate) struct CsvDecoder {
-    options: CsvOptions,
+    options: Arc<CsvOptions>,
     null_hints: NullHints,
     index: Option<Index>,
-    layout: Layout,
+    layout: Arc<Layout>,
     columns: Vec<Column>,
+    formats: Arc<TextFormats>,
 }
 
 impl CsvDecoder {
@@ -40,45 +45,100 @@ impl CsvDecoder {
         let columns =
             layout.targets.iter().enumerate().map(|(column, target)| Column::new(column, target, formats));
         Ok(Self {
-            options: options.clone(),
+            options: Arc::new(options.clone()),
             null_hints: NullHints::new(options),
             index: level.and_then(|level| Index::new(&options.dialect, level)),
             columns: columns.collect(),
-            layout,
+            layout: Arc::new(layout),
+            formats: Arc::new(formats.clone()),
         })
     }
 
     pub fn decode(&mut self, block: &Block) -> Result<Decoded> {
-        self.layout.follow_header(&self.options, block)?;
+        self.decode_with(block, None, |pass, mut index| {
+            let (mut at, length) = (0, block.bytes().len());
+            while at < length {
+                if let Some(index) = &mut index {
+                    let terminator = index.terminator();
+                    let (piece, fences) = index.piece(&block.padded, at, length);
+                    at = fences[fences.len() - 1] as usize;
+                    if piece.records > 0 && pass.starts.is_empty() {
+                        pass.reserve(piece.records * length / at);
+                    }
+                    pass.read_piece(piece, fences, terminator);
+                    if !piece.is_blocked || at == length {
+                        continue;
+                    }
+                }
+                at = pass.read_record(at);
+            }
+        })
+    }
+
+    /// Reads each of `extents` as one record.
+    pub fn decode_each(&mut self, block: &Block, extents: &[Range<usize>]) -> Result<Decoded> {
+        self.decode_with(block, Some(extents.to_vec()), |pass, _| {
+            for extent in extents {
+                let record = pass.lex(extent.clone());
+                pass.take_record(extent.start, &record, record.end == extent.end);
+            }
+        })
+    }
+
+    fn decode_with(
+        &mut self,
+        block: &Block,
+        given: Option<Vec<Range<usize>>>,
+        read: impl FnOnce(&mut Pass, Option<&mut Index>),
+    ) -> Result<Decoded> {
+        if let Some(layout) = self.layout.for_header(&self.options, block)? {
+            self.layout = Arc::new(layout);
+        }
+        let starts_file = block.index == 0 && given.is_none();
+        if starts_file {
+            check_header(&self.options, &self.layout, block)?;
+        }
         let mut pass = Pass {
             options: &self.options,
             layout: &self.layout,
             block,
             columns: &mut self.columns,
             reading: Reading::new(&self.options, &self.null_hints, block),
-            tally: Tally::default(),
+            starts: Vec::new(),
+            rejected: Vec::new(),
+            misfits: Vec::new(),
+            fields_max: 0,
             rows: 0,
             bad_rows: Vec::new(),
             fields: Vec::new(),
             fields_wanted: self.layout.sources.iter().flatten().max().map_or(0, |last| last + 1),
         };
-        let (mut at, length) = (0, block.bytes().len());
-        while at < length {
-            if let Some(index) = &mut self.index {
-                let terminator = index.terminator();
-                let (piece, fences) = index.piece(&block.padded, at, length);
-                at = fences[fences.len() - 1] as usize;
-                if piece.records > 0 && pass.tally.starts.is_empty() {
-                    pass.reserve(piece.records * length / at);
-                }
-                pass.read_piece(piece, fences, terminator);
-                if !piece.is_blocked || at == length {
-                    continue;
-                }
+        read(&mut pass, self.index.as_mut());
+        let batch = pass.finish()?;
+        let Pass { starts, rejected, misfits, fields_max, .. } = pass;
+
+        let (options, text) = (Arc::clone(&self.options), block.clone());
+        let first_is_bad = starts_file && rejected.first() == Some(&0) && starts[0] == 0;
+        let extent = move |record: usize| {
+            let start = starts[record] as usize;
+            match (&given, starts.get(record + 1)) {
+                (Some(given), _) => given[record].clone(),
+                _ if options.skip_blank_lines => start..options.dialect.record(text.bytes(), start, drop).end,
+                (None, next) => start..next.map_or(text.bytes().len(), |next| *next as usize),
             }
-            at = pass.read_record(at);
-        }
-        pass.finish()
+        };
+        let explainer = Explainer {
+            options: Arc::clone(&self.options),
+            layout: Arc::clone(&self.layout),
+            formats: Arc::clone(&self.formats),
+        };
+        let explain =
+            move |nth: usize, raw: &[u8]| explainer.flaw(raw, misfits[nth], first_is_bad && nth == 0);
+        let mut decoded = Decoded::of_text(block, batch, rejected, extent, explain);
+        decoded.unmatched.clone_from(&self.layout.unmatched);
+        decoded.missing = self.layout.missing();
+        decoded.fields_max = fields_max;
+        Ok(decoded)
     }
 }
 
@@ -89,10 +149,15 @@ struct Pass<'a> {
     block: &'a Block,
     columns: &'a mut [Column],
     reading: Reading<'a>,
-    tally: Tally,
+    /// Where each record, good or bad, starts in the block.
+    starts: Vec<u32>,
+    rejected: Vec<u32>,
+    /// For each rejected record, the field at fault, or `None` if its syntax or field count is.
+    misfits: Vec<Option<Misfit>>,
+    fields_max: usize,
     /// The rows in the columns, which include `bad_rows`.
     rows: usize,
-    bad_rows: Vec<usize>,
+    bad_rows: Vec<u32>,
     /// The lexer's latest record, up to the last field that is wanted.
     fields: Vec<Field>,
     fields_wanted: usize,
@@ -101,7 +166,7 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn reserve(&mut self, estimated_rows: usize) {
         let rows = estimated_rows + estimated_rows / 8;
-        self.tally.starts.reserve(rows);
+        self.starts.reserve(rows);
         // Short, bad records must not pass for rows of a wide table.
         let rows = rows.min(self.block.bytes().len() / self.layout.width.unwrap_or(1).max(1));
         self.columns.iter_mut().for_each(|column| column.reserve(rows));
@@ -136,7 +201,8 @@ impl Pass<'_> {
         {
             return starts.for_each(|start| _ = self.read_record(start as usize));
         }
-        self.tally.starts.extend(starts);
+        self.starts.extend(starts);
+        self.fields_max = self.fields_max.max(width);
         let (padded, dialect) = (self.block.padded.as_slice(), &self.options.dialect);
         let (quote, trim_space) = (dialect.quote, dialect.trim_space);
         for (column, source) in self.columns.iter_mut().zip(&self.layout.sources) {
@@ -170,73 +236,71 @@ impl Pass<'_> {
                 Some(field)
             });
         }
-        self.settle(rows, fences[fences.len() - 1] as usize);
+        self.settle(rows);
     }
 
     /// Reads one record with the lexer, and returns its end.
     fn read_record(&mut self, start: usize) -> usize {
+        let record = self.lex(start..self.block.bytes().len());
+        if record.content_end > start || !self.options.skip_blank_lines {
+            self.take_record(start, &record, true);
+        }
+        record.end
+    }
+
+    /// Finds the fields of the first record in `extent`.
+    fn lex(&mut self, extent: Range<usize>) -> Record {
         self.fields.clear();
-        let record = self.options.dialect.record(self.block.bytes(), start, |field| {
+        self.options.dialect.record(&self.block.bytes()[..extent.end], extent.start, |field| {
             if self.fields.len() < self.fields_wanted {
                 self.fields.push(field);
             }
-        });
-        if record.content_end == start && self.options.skip_blank_lines {
-            return record.end;
-        }
-        let number = self.tally.starts.len();
-        self.tally.starts.push(start as u32);
-        if record.fault.is_some() || self.layout.width.is_some_and(|wanted| wanted != record.fields) {
-            let (dialect, is_first) = (&self.options.dialect, self.block.index == 0 && start == 0);
-            self.tally.reject(number, || {
-                self.layout.flaw(dialect, self.block.bytes(), &record, start..record.end, is_first)
-            });
-            return record.end;
+        })
+    }
+
+    /// Adds the record that was lexed last. A saved record that turns out to be several is not `whole`.
+    fn take_record(&mut self, start: usize, record: &Record, whole: bool) {
+        self.starts.push(start as u32);
+        self.fields_max = self.fields_max.max(record.fields);
+        if !whole || !self.layout.admits(record) {
+            self.rejected.push(self.starts.len() as u32 - 1);
+            return self.misfits.push(None);
         }
         for (column, source) in self.columns.iter_mut().zip(&self.layout.sources) {
             let field = source.and_then(|source| self.fields.get(source).copied());
             column.extend(&mut self.reading, 1, move |_| field);
         }
-        self.settle(1, record.end);
-        record.end
+        self.settle(1);
     }
 
-    /// Rejects those of the latest `rows` records, which stop at `end`, that hold a misfit.
-    fn settle(&mut self, rows: usize, end: usize) {
-        let first_row = self.rows;
+    /// Rejects those of the latest `rows` records that hold a misfit.
+    fn settle(&mut self, rows: usize) {
         self.rows += rows;
         let misfits = &mut self.reading.misfits;
         if misfits.is_empty() {
             return;
         }
-        misfits.sort_by_key(|misfit| misfit.row);
-        misfits.dedup_by_key(|misfit| misfit.row);
-        for misfit in misfits.drain(..) {
-            let starts = &self.tally.starts;
-            let number = starts.len() - rows + (misfit.row - first_row);
-            let bytes = starts[number] as usize..starts.get(number + 1).map_or(end, |next| *next as usize);
-            self.bad_rows.push(misfit.row);
-            self.tally.reject(number, || Flaw {
-                at: misfit.field.map_or(bytes.start, |field| field.start - usize::from(field.enclosed)),
-                column: Some(misfit.column),
-                error: misfit.error(&self.layout.targets[misfit.column], self.options, self.block.bytes()),
-                bytes,
-            });
+        misfits.sort_by_key(|(row, _)| *row);
+        misfits.dedup_by_key(|(row, _)| *row);
+        for (row, misfit) in misfits.drain(..) {
+            self.bad_rows.push(row);
+            self.rejected.push((self.starts.len() - (self.rows - row as usize)) as u32);
+            self.misfits.push(Some(misfit));
         }
     }
 
-    fn finish(self) -> Result<Decoded> {
+    /// The good rows.
+    fn finish(&mut self) -> Result<RecordBatch> {
         // Every column is emptied, even if one fails.
         let arrays: Vec<_> =
             self.columns.iter_mut().map(|column| column.finish(self.block, self.rows)).collect();
-        let mut batch =
-            batch_of(&self.layout.targets, arrays.into_iter().collect::<Result<_>>()?, self.rows)?;
-        if !self.bad_rows.is_empty() {
-            let mut good = BooleanBufferBuilder::new(self.rows);
-            good.append_n(self.rows, true);
-            self.bad_rows.into_iter().for_each(|row| good.set_bit(row, false));
-            batch = filter_record_batch(&batch, &BooleanArray::new(good.finish(), None))?;
+        let batch = batch_of(&self.layout.targets, arrays.into_iter().collect::<Result<_>>()?, self.rows)?;
+        if self.bad_rows.is_empty() {
+            return Ok(batch);
         }
-        Ok(self.tally.finish(self.block, batch))
+        let mut good = BooleanBufferBuilder::new(self.rows);
+        good.append_n(self.rows, true);
+        self.bad_rows.iter().for_each(|row| good.set_bit(*row as usize, false));
+        Ok(filter_record_batch(&batch, &BooleanArray::new(good.finish(), None))?)
     }
 }

@@ -1,16 +1,13 @@
-//! Which field fills which target, and what to say of a record that does not have the fields.
+//! Which field fills which target.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use moulin_types::{Error, ErrorCode, Result, SqlType};
 
 use super::CsvOptions;
-use super::lexer::{Dialect, Record};
-use crate::decoded::Flaw;
-use crate::property::escaped;
-use crate::{Block, Shape, Target};
+use super::lexer::Record;
+use crate::{Block, Decoded, Shape, Target};
 
 pub(super) struct Layout {
     pub targets: Vec<Target>,
@@ -18,6 +15,8 @@ pub(super) struct Layout {
     pub sources: Vec<Option<usize>>,
     /// How many fields a record must have, if that is checked.
     pub width: Option<usize>,
+    /// The names in the header that no target has.
+    pub unmatched: Vec<String>,
     by_name: Option<ByName>,
 }
 
@@ -34,21 +33,24 @@ impl Layout {
                 targets: targets.clone(),
                 sources: vec![None; targets.len()],
                 width: None,
+                unmatched: Vec::new(),
                 by_name: Some(ByName { case_sensitive: *case_sensitive, header: None }),
             }),
             (Shape::ByName { .. }, false) => {
                 Err(Error::invalid("MATCH_BY_COLUMN_NAME needs PARSE_HEADER = TRUE for CSV"))
             }
-            (_, true) => Err(Error::invalid(
+            (Shape::Members(_), _) => Err(Error::internal("CSV records have no members")),
+            (Shape::Positional(_), true) => Err(Error::invalid(
                 "PARSE_HEADER = TRUE needs MATCH_BY_COLUMN_NAME; to pass over a header, use SKIP_HEADER = 1",
             )),
             (Shape::Positional(targets), false) => Ok(Self {
                 targets: targets.clone(),
                 sources: (0..targets.len()).map(Some).collect(),
                 width: options.error_on_column_count_mismatch.then_some(targets.len()),
+                unmatched: Vec::new(),
                 by_name: None,
             }),
-            (Shape::Raw { fields }, false) => {
+            (Shape::Raw { fields }, _) => {
                 let sql_type = SqlType::Varchar { length: SqlType::VARCHAR_LENGTH_MAX };
                 Ok(Self {
                     targets: fields
@@ -57,19 +59,20 @@ impl Layout {
                         .collect(),
                     sources: fields.iter().map(|n| n.checked_sub(1)).collect(),
                     width: None,
+                    unmatched: Vec::new(),
                     by_name: None,
                 })
             }
         }
     }
 
-    /// Finds the targets in the header of the block's file.
-    pub fn follow_header(&mut self, options: &CsvOptions, block: &Block) -> Result<()> {
-        let (Some(by_name), Some(header)) = (&mut self.by_name, &block.header) else { return Ok(()) };
+    /// The layout for the header of the block's file, if this is not it.
+    pub fn for_header(&self, options: &CsvOptions, block: &Block) -> Result<Option<Self>> {
+        let (Some(by_name), Some(header)) = (&self.by_name, &block.header) else { return Ok(None) };
         if by_name.header.as_ref() == Some(header) {
-            return Ok(());
+            return Ok(None);
         }
-        let key = |name: &str| if by_name.case_sensitive { name.to_owned() } else { name.to_uppercase() };
+        let key = |name: &str| self.key(name);
         // A name that occurs twice has no one field.
         let mut fields = HashMap::default();
         for (field, name) in header.iter().enumerate() {
@@ -82,59 +85,39 @@ impl Layout {
             )),
             field => Ok(field.copied().flatten()),
         });
-        self.sources = sources.collect::<Result<_>>()?;
-        self.width = options.error_on_column_count_mismatch.then_some(header.len());
-        by_name.header = Some(Arc::clone(header));
-        Ok(())
+        let mut known: HashSet<_> = self.targets.iter().map(|target| key(&target.name)).collect();
+        let unmatched = header.iter().filter(|name| !name.is_empty() && known.insert(key(name)));
+        Ok(Some(Self {
+            targets: self.targets.clone(),
+            sources: sources.collect::<Result<_>>()?,
+            width: options.error_on_column_count_mismatch.then_some(header.len()),
+            unmatched: unmatched.take(Decoded::UNMATCHED_MAX).cloned().collect(),
+            by_name: Some(ByName { header: Some(Arc::clone(header)), ..*by_name }),
+        }))
     }
 
-    fn column_of(&self, field: usize) -> Option<usize> {
+    /// A name as it is matched.
+    pub fn key(&self, name: &str) -> String {
+        let folds = self.by_name.as_ref().is_some_and(|by_name| !by_name.case_sensitive);
+        if folds { name.to_uppercase() } else { name.to_owned() }
+    }
+
+    /// The NOT NULL targets that the header lacks.
+    pub fn missing(&self) -> Vec<usize> {
+        let is_missing = |&target: &usize| self.sources[target].is_none() && !self.targets[target].nullable;
+        (0..self.targets.len()).filter(is_missing).collect()
+    }
+
+    pub fn is_by_name(&self) -> bool {
+        self.by_name.is_some()
+    }
+
+    /// Whether the record's syntax and field count are right.
+    pub fn admits(&self, record: &Record) -> bool {
+        record.fault.is_none() && self.width.is_none_or(|wanted| wanted == record.fields)
+    }
+
+    pub fn column_of(&self, field: usize) -> Option<usize> {
         self.sources.iter().position(|source| *source == Some(field))
-    }
-
-    /// Explains a record whose syntax or field count is wrong. `is_first` says that it starts its file.
-    pub fn flaw(
-        &self,
-        dialect: &Dialect,
-        text: &[u8],
-        record: &Record,
-        bytes: Range<usize>,
-        is_first: bool,
-    ) -> Flaw {
-        if let Some(fault) = record.fault {
-            let error = fault.error(dialect, text, self.width == Some(fault.field + 1));
-            return Flaw { at: fault.at, column: self.column_of(fault.field), bytes, error };
-        }
-        let (found, wanted) = (record.fields, self.width.unwrap_or_default());
-        let (at, field) = if found < wanted {
-            (record.content_end, found)
-        } else {
-            (dialect.end_of_fields(text, bytes.start, wanted), wanted.saturating_sub(1))
-        };
-        let column = self.column_of(field);
-        let (code, mut message) = if is_first {
-            let other = if self.by_name.is_some() { "its header" } else { "the corresponding table" };
-            let message = format!(
-                "Number of columns in file ({found}) does not match that of {other} ({wanted}), use file format \
-                 option error_on_column_count_mismatch=false to ignore this error"
-            );
-            (ErrorCode::ColumnCount, message)
-        } else if found < wanted {
-            let name =
-                column.map_or_else(|| format!("${}", field + 1), |column| self.targets[column].name.clone());
-            (ErrorCode::EndOfRecord, format!("End of record reached while expected to parse column '{name}'"))
-        } else {
-            let (field, record) = (escaped(&dialect.field_delimiter), escaped(&dialect.record_delimiter));
-            let message =
-                format!("Field delimiter '{field}' found while expecting record delimiter '{record}'");
-            (ErrorCode::UnexpectedDelimiter, message)
-        };
-        if record.escapes_delimiter {
-            message.push_str(
-                ". An escape character turned a delimiter of this record into data; if that was not meant, set \
-                 ESCAPE_UNENCLOSED_FIELD = NONE",
-            );
-        }
-        Flaw { at, column, bytes, error: Error::new(code, message) }
     }
 }

@@ -6,9 +6,11 @@
 mod boundaries;
 mod column;
 mod decoder;
+mod explain;
 mod index;
 mod layout;
 mod lexer;
+mod mistakes;
 mod options;
 #[cfg(test)]
 mod properties;

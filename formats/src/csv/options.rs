@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 
-use moulin_types::{Error, ErrorCode, Options, Result};
+use moulin_types::{Error, ErrorCode, Options, Result, SqlType, ValueFault};
 
 use super::lexer::Dialect;
+use super::mistakes::{CARRIAGE_RETURN_HINT, encoding_hint, has_lone_return, other_dialect};
 use crate::PropertyValue;
 use crate::encoding::Encoding;
+use crate::hint::hinted;
 
 const DELIMITER_CHARACTERS_MAX: usize = 20;
 
@@ -117,6 +119,15 @@ impl CsvOptions {
         ]
     }
 
+    /// Refuses to pass over a header line that seems to hold records too.
+    pub fn check_line(&self, line: &[u8]) -> Result<()> {
+        if has_lone_return(&self.dialect, line) {
+            let message = format!("The header holds a carriage return. {CARRIAGE_RETURN_HINT}");
+            return Err(Error::new(ErrorCode::BadFile, message));
+        }
+        Ok(())
+    }
+
     /// The names in a file's first record and the length up to its end, or `None` if `text` stops short of that.
     pub fn read_header(&self, text: &[u8], is_whole_file: bool) -> Result<Option<(Vec<String>, usize)>> {
         const NAMES_MAX: usize = 100_000;
@@ -137,9 +148,11 @@ impl CsvOptions {
         if !record.is_terminated() && !is_whole_file {
             return Ok(None);
         }
+        self.check_line(&text[start..record.end])?;
         if let Some(fault) = record.fault {
             let error = fault.error(&self.dialect, text, false);
-            return Err(Error::new(error.code(), format!("{error}, in the header")));
+            let hint = other_dialect(&self.dialect, &text[start..record.end], |_| true);
+            return Err(hinted(Error::new(error.code(), format!("{error}, in the header")), hint));
         }
         if record.fields > NAMES_MAX {
             return Err(Error::new(
@@ -152,7 +165,7 @@ impl CsvOptions {
             let name = self.dialect.value(text, field, &mut scratch);
             match String::from_utf8_lossy(name) {
                 Cow::Owned(_) if !self.replace_invalid_characters => {
-                    Err(moulin_types::ValueFault::InvalidUtf8.error(moulin_types::SqlType::TEXT, name))
+                    Err(hinted(ValueFault::InvalidUtf8.error(SqlType::TEXT, name), Some(encoding_hint(self))))
                 }
                 name => Ok(name.into_owned()),
             }

@@ -117,10 +117,6 @@ fn check(text: &[u8], pairs: &Pairs, targets: Vec<Target>, block_sizes: impl Ite
     let format = format(pairs);
     let Syntax::Csv(options) = &format.syntax else { unreachable!() };
     let expected = reference::load(options, &targets, text);
-    // Only so many of a block's bad records are explained.
-    if expected.rejections.len() > 64 {
-        return;
-    }
     let shape = Shape::Positional(targets);
     let levels: Vec<_> = Level::available().into_iter().map(Some).chain([None]).collect();
     let whole = levels.iter().map(|level| (level, 1 << 20));

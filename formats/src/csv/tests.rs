@@ -1,7 +1,7 @@
-use moulin_types::{ErrorCode, SqlType, TextFormats};
+use moulin_types::{Error, ErrorCode, SqlType, TextFormats, Value};
 
 use crate::testing::{describe, format, load, load_as, split, targets, try_format};
-use crate::{Decoder, Shape, Target};
+use crate::{BadRecord, Decoded, Decoder, Shape};
 
 const INT: SqlType = SqlType::INTEGER;
 const TEXT: SqlType = SqlType::TEXT;
@@ -27,7 +27,7 @@ fn only_an_enclosed_empty_field_is_an_empty_string() {
     assert_eq!(load("4,,\"\",\\N\n", &[QUOTED], &[INT, TEXT, TEXT, TEXT]), ["4|NULL||NULL"]);
     assert_eq!(
         load(",1\n,\n", &[("EMPTY_FIELD_AS_NULL", "false")], &[TEXT, INT]),
-        ["|1", "2:2 100038 Numeric value '' is not recognized"]
+        ["|1", "2:2 100038 Numeric value '' is not recognized. If it stands for NULL, add '' to NULL_IF"]
     );
 }
 
@@ -120,7 +120,9 @@ fn without_multi_line_an_open_quote_spoils_one_line() {
 #[test]
 fn invalid_utf8_is_rejected_or_replaced() {
     let text = b"a\xFFb\nc\n";
-    assert_eq!(load(text, &[], &[TEXT]), ["c", "1:1 100144 Invalid UTF8 detected in string 'a\u{FFFD}b'"]);
+    assert!(
+        load(text, &[], &[TEXT])[1].starts_with("1:1 100144 Invalid UTF8 detected in string 'a\u{FFFD}b'")
+    );
     assert_eq!(load(text, &[("REPLACE_INVALID_CHARACTERS", "true")], &[TEXT]), ["a\u{FFFD}b", "c"]);
 }
 
@@ -164,7 +166,8 @@ fn a_header_matches_fields_to_columns() {
     let twice = load_as("c1,C1\n1,2\n", &[HEADER], &by_name(&[INT], false)).unwrap_err();
     assert_eq!(twice.message(), "Several fields of the header match column 'C1'");
     assert!(load_as("", &[], &by_name(&[INT], false)).unwrap_err().message().contains("PARSE_HEADER"));
-    assert!(load_as("", &[HEADER], &Shape::Raw { fields: vec![1] }).is_err());
+    assert!(load_as("", &[HEADER], &Shape::Positional(targets(&[INT]))).is_err());
+    assert_eq!(load_as("h\n1\n", &[HEADER], &Shape::Raw { fields: vec![1] }).unwrap(), ["1"]);
 }
 
 #[test]
@@ -184,22 +187,123 @@ fn a_transform_gets_the_fields_it_names() {
     assert_eq!(load_as("a\nb\n", &[], &Shape::Raw { fields: Vec::new() }).unwrap().len(), 2);
 }
 
-#[test]
-fn a_block_of_bad_records_counts_all_and_explains_few() {
-    let format = format(&[]);
-    let shape = Shape::Positional(vec![Target { name: "N".into(), sql_type: INT, nullable: true }]);
-    let text = "x\n1,2\n".repeat(5000) + "7\n";
+fn decode(text: &str, options: &[(&str, &str)], shape: &Shape) -> (Decoder, Decoded) {
+    let format = format(options);
     let block = split(text.as_bytes(), &format, 1 << 20).unwrap().next_block().unwrap().unwrap();
-    let decoded = Decoder::new(&format, &shape, TextFormats::standard()).unwrap().decode(&block).unwrap();
-    assert_eq!((decoded.records, decoded.rejected.len(), decoded.bad.len()), (10_001, 10_000, 64));
-    assert_eq!(decoded.row_records().collect::<Vec<_>>(), [10_000]);
-    assert_eq!(decoded.line_of(&block, 10_000), 10_000);
+    let mut decoder = Decoder::new(&format, shape, TextFormats::standard()).unwrap();
+    let decoded = decoder.decode(&block).unwrap();
+    (decoder, decoded)
+}
+
+#[test]
+fn every_bad_record_is_explained_and_any_row_can_be_traced() {
+    let text = "x\n\n1,2\n".repeat(5000) + "7\n\n\n8";
+    let (_, decoded) = decode(&text, &[("SKIP_BLANK_LINES", "true")], &Shape::Positional(targets(&[INT])));
+    let place = |bad: BadRecord| (bad.record, bad.line, bad.byte_offset, bad.raw.to_vec(), bad.error.code());
+    let expected = (0..5000).flat_map(|n| {
+        [
+            (2 * n, 3 * n, 7 * n, b"x\n".to_vec(), ErrorCode::BadNumber),
+            (2 * n + 1, 3 * n + 2, 7 * n + 3, b"1,2\n".to_vec(), ErrorCode::UnexpectedDelimiter),
+        ]
+    });
+    assert!(decoded.bad().map(Result::unwrap).map(place).eq(expected));
+    let blamed = decoded.blame([0, 1].map(|row| (row, None, Error::cancelled())));
+    assert!(blamed.map(Result::unwrap).map(place).eq([
+        (10_000, 15_000, 35_000, b"7\n".to_vec(), ErrorCode::Cancelled),
+        (10_001, 15_003, 35_004, b"8".to_vec(), ErrorCode::Cancelled),
+    ]));
+}
+
+#[test]
+fn saved_records_are_read_apart_under_their_header() {
+    let (_, rejected) = decode("x,c1\n0,a\n", &[HEADER, QUOTED], &by_name(&[INT], false));
+    let raw = rejected.bad().next().unwrap().unwrap().raw;
+    let mut decoder =
+        Decoder::new(&format(&[HEADER, QUOTED]), &by_name(&[TEXT], false), TextFormats::standard()).unwrap();
+    let records: [&[u8]; 6] = [b"0,\"open", &raw, b"0,b\n0,c", b"0,\xC3", b"\xA9,d", b""];
+    let decoded = decoder.decode_saved(rejected.header(), &records).unwrap();
+    assert_eq!((decoded.records, &decoded.rejected[..]), (6, &[0, 2, 3, 5][..]));
+    assert_eq!([0, 1].map(|row| Value::at(TEXT, decoded.batch.column(0), row)), ["a".into(), "d".into()]);
+    assert!(decoded.bad().map(Result::unwrap).all(|bad| *bad.raw == *records[bad.record as usize]));
+}
+
+#[test]
+fn unmatched_fields_and_missing_columns_are_reported() {
+    let mut targets = targets(&[INT; 3]);
+    targets[2].nullable = false;
+    let (_, decoded) =
+        decode("new,c1,NEW,,b\n1,2,3,4,5\n", &[HEADER], &Shape::ByName { targets, case_sensitive: false });
+    assert_eq!(
+        (decoded.unmatched, decoded.missing, decoded.fields_max),
+        (vec!["new".into(), "b".into()], vec![2], 5)
+    );
+}
+
+#[test]
+fn long_text_is_cut_between_characters_when_asked() {
+    let session = TextFormats { truncate_text: true, ..TextFormats::default() };
+    let (format, shape) = (format(&[]), Shape::Positional(targets(&[SqlType::Varchar { length: 2 }])));
+    let mut decoder = Decoder::new(&format, &shape, &session).unwrap();
+    let splitter = split("éé€\nabc\na\n".as_bytes(), &format, 100).unwrap();
+    let (loaded, _) = crate::testing::drain(splitter, &shape, |block| decoder.decode(block)).unwrap();
+    assert_eq!(loaded.rows, ["éé", "ab", "a"].map(|text| vec![Value::from(text)]));
+}
+
+#[test]
+fn a_likely_mistake_is_named_with_the_option_that_mends_it() {
+    let types = [INT, TEXT, SqlType::Date];
+    for (text, options, hint) in [
+        (&b"1;a;2024-01-02\n"[..], &[][..], "with FIELD_DELIMITER = ';'"),
+        (b"1\ta,b\t2024-01-02\n", &[], "with FIELD_DELIMITER = '\\t'"),
+        (b"1|a|2024-01-02\n", &[("ERROR_ON_COLUMN_COUNT_MISMATCH", "false")], "with FIELD_DELIMITER = '|'"),
+        (b"\"1\";\"a\";\"2024-01-02\"\n", &[QUOTED], "with FIELD_DELIMITER = ';'"),
+        (b"1;\"a;b\";2024-01-02\n", &[], "with FIELD_DELIMITER = ';' FIELD_OPTIONALLY_ENCLOSED_BY = '\"'"),
+        (b"1,\"a,b\",2024-01-02\n", &[], "with FIELD_OPTIONALLY_ENCLOSED_BY = '\"'"),
+        (b"\"1\",a,2024-01-02\n", &[], "set FIELD_OPTIONALLY_ENCLOSED_BY = '\"'"),
+        (b"1,\"a\nb\",2024-01-02\n", &[], "set FIELD_OPTIONALLY_ENCLOSED_BY = '\"'"),
+        (b"1, \"a,b\",2024-01-02\n", &[QUOTED], "with TRIM_SPACE = TRUE"),
+        (b"1,\"a\\\"b\",2024-01-02\n", &[QUOTED], r"with ESCAPE = '\\'"),
+        (b"id,name,day\n", &[], "set SKIP_HEADER = 1"),
+        (b"Report\nc1,c2,c3\n", &[("SKIP_HEADER", "1")], "set SKIP_HEADER = 2"),
+        (b"Sales report\n", &[], "set SKIP_HEADER to their number of lines"),
+        (b"Sales report,,\n", &[], "set SKIP_HEADER to their number of lines"),
+        (b"\n", &[], "SKIP_BLANK_LINES = TRUE"),
+        (b"1,a,2024-01-02,\n", &[], "set ERROR_ON_COLUMN_COUNT_MISMATCH = FALSE"),
+        (b"1,a,2024-01-02\r2,b,2024-01-02\r", &[], r"RECORD_DELIMITER = '\r'"),
+        (b"1,caf\xE9,2024-01-02\n", &[], "set ENCODING"),
+        (b"NULL,a,2024-01-02\n", &[], "add 'NULL' to NULL_IF"),
+        (b"1,a,31.01.2024\n", &[], "with DATE_FORMAT = 'DD.MM.YYYY'"),
+        (b"1,a,02-01-2024\n", &[], "with DATE_FORMAT = 'DD-MM-YYYY' or 'MM-DD-YYYY'"),
+        (b"1,a,31/01/24\n", &[], "with DATE_FORMAT = 'DD/MM/YY'"),
+        (b"\"1,5\",a,2024-01-02\n", &[QUOTED], "REPLACE in a transform"),
+        (b"{\"id\":1,\"name\":\"a\",\"day\":null}\n", &[], "set TYPE = JSON"),
+        (b"<?xml version=\"1.0\"?>\n", &[], "set TYPE = XML"),
+    ] {
+        let error = &load(text, options, &types)[0];
+        assert!(error.contains(hint), "{error}");
+    }
+}
+
+#[test]
+fn a_misread_header_does_not_load_as_nulls() {
+    for (text, hint) in [
+        ("c1;c2\n1;2\n", "FIELD_DELIMITER = ';'"),
+        ("\"c1\",\"c2\"\n1,2\n", "FIELD_OPTIONALLY_ENCLOSED_BY"),
+        ("c1, c2\n1, 2\n", "TRIM_SPACE = TRUE"),
+        ("Report,\n,\nc1,c2\n1,2\n", "Line 3 does"),
+        ("{\"c1\":1}\n{\"c1\":2}\n", "TYPE = JSON"),
+    ] {
+        let format = format(&[HEADER]);
+        let splitter = split(text.as_bytes(), &format, 1 << 20).unwrap();
+        let error = describe(splitter, &format, &by_name(&[INT; 2], false)).unwrap_err();
+        assert!(error.message().contains(hint), "{error}");
+    }
 }
 
 #[test]
 fn wrong_options_are_refused_by_name() {
     for (options, named) in [
-        (&[("TYPE", "parquet")][..], "PARQUET"),
+        (&[("TYPE", "custom")][..], "CUSTOM"),
         (&[("TYPE", "TSV")], "TYPE"),
         (&[("STRIP_OUTER_ARRAY", "true")], "STRIP_OUTER_ARRAY"),
         (&[("COMPRESSION", "LZO")], "COMPRESSION"),

@@ -1,6 +1,8 @@
 //! MATCH_BY_COLUMN_NAME: an object's members straight into typed columns.
 
-use foldhash::HashMap;
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashSet};
 use moulin_types::json::{JsonFault, JsonReader};
 use moulin_types::variant::VariantWriter;
 use moulin_types::{Error, Result};
@@ -8,12 +10,15 @@ use moulin_types::{Error, Result};
 use super::JsonOptions;
 use super::column::{Column, Fault};
 use super::key_order::{KeyOrder, LeadId, START};
-use crate::Target;
+use crate::{Decoded, Target};
 
 pub(super) struct ByName {
     columns_by_name: HashMap<String, usize>,
     case_sensitive: bool,
     order: KeyOrder,
+    /// The keys that no column has, in the order met, and as they are looked up.
+    unmatched: Vec<String>,
+    unmatched_keys: HashSet<String>,
 }
 
 impl ByName {
@@ -29,7 +34,23 @@ impl ByName {
                 )));
             }
         }
-        Ok(Self { columns_by_name, case_sensitive, order: KeyOrder::new() })
+        Ok(Self {
+            columns_by_name,
+            case_sensitive,
+            order: KeyOrder::new(),
+            unmatched: Vec::new(),
+            unmatched_keys: HashSet::default(),
+        })
+    }
+
+    /// The keys without a column since the last call.
+    pub fn take_unmatched(&mut self) -> Vec<String> {
+        if !self.unmatched.is_empty() {
+            // A key that is predicted is not looked up, and so would not be noticed again.
+            self.order = KeyOrder::new();
+            self.unmatched_keys.clear();
+        }
+        std::mem::take(&mut self.unmatched)
     }
 
     /// Adds a value to every column, or fails having added to some.
@@ -73,12 +94,16 @@ impl ByName {
             column.read_member(reader, scratch, options)?;
         }
         reader.seek(reader.position() + 1);
+        let mut outcome = Ok(());
         for column in columns {
-            if !std::mem::take(&mut column.is_filled) {
-                column.append_null()?;
+            if !std::mem::take(&mut column.is_filled)
+                && let Err(fault) = column.append_null()
+            {
+                column.was_missing = true;
+                outcome = outcome.and(Err(fault));
             }
         }
-        Ok(())
+        outcome
     }
 
     /// Reads up to the next value and gives its column, if it has one; or stops at the closing brace.
@@ -93,11 +118,14 @@ impl ByName {
             return Ok(None);
         }
         let key = reader.key()?;
-        let column = if self.case_sensitive {
-            self.columns_by_name.get(key)
-        } else {
-            self.columns_by_name.get(&key.to_uppercase())
-        };
+        let folded = if self.case_sensitive { Cow::Borrowed(key) } else { key.to_uppercase().into() };
+        let column = self.columns_by_name.get(&*folded);
+        if column.is_none()
+            && self.unmatched.len() < Decoded::UNMATCHED_MAX
+            && self.unmatched_keys.insert(folded.into_owned())
+        {
+            self.unmatched.push(key.to_owned());
+        }
         reader.peek();
         *previous = self.order.learn(*previous, &ahead[..reader.position() - start], column.copied());
         Ok(Some(column.copied()))

@@ -34,6 +34,8 @@ pub(super) struct Column {
     pub builder: ColumnBuilder,
     /// Whether the builder has a value for the record being read.
     pub is_filled: bool,
+    /// Whether a record of this block did not name the column, which is NOT NULL.
+    pub was_missing: bool,
     index: usize,
     nullable: bool,
 }
@@ -43,6 +45,7 @@ impl Column {
         Self {
             builder: ColumnBuilder::new(target.sql_type, formats, 0),
             is_filled: false,
+            was_missing: false,
             index,
             nullable: target.nullable,
         }

@@ -8,6 +8,7 @@
 mod by_name;
 mod column;
 mod decoder;
+mod explain;
 mod key_order;
 mod records;
 #[cfg(test)]

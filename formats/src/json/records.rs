@@ -156,6 +156,15 @@ impl Boundaries for JsonBoundaries {
         fresh_line.unwrap_or_else(|| self.pass_records(bytes, bytes.len()))
     }
 
+    fn advice_on_long_record(&self) -> &'static str {
+        match self.0.strip_outer_array {
+            true => "Look for a bracket that never closes",
+            false => {
+                "Set STRIP_OUTER_ARRAY = TRUE if the file is one array, look for a bracket that never closes"
+            }
+        }
+    }
+
     fn resume(&mut self, bytes: &[u8], old_end: usize) -> Option<usize> {
         // One byte more shows whether the old text's last scalar goes on.
         let next = self.pass_records(&bytes[..bytes.len().min(old_end + 1)], old_end);

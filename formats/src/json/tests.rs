@@ -61,8 +61,8 @@ fn drain((format, mut splitter): (FileFormat, Splitter), shape: &Shape) -> Loade
         }));
         loaded.errors.extend(
             decoded
-                .bad
-                .iter()
+                .bad()
+                .map(Result::unwrap)
                 .map(|bad| format!("{}:{} {}", first_line + bad.line, bad.character, bad.error)),
         );
         first_line += decoded.lines;
@@ -155,7 +155,7 @@ fn members_match_columns_in_any_order_and_case() {
     assert_eq!(loaded.rows, [r#"1|2024-02-29|["a"]"#, "3|NULL|NULL", "NULL|NULL|NULL"]);
     assert_eq!(loaded.errors[0], "4:7 Numeric value 'x' is not recognized");
     assert!(
-        loaded.errors[1].ends_with("duplicate object attribute")
+        loaded.errors[1].contains("duplicate object attribute")
             && loaded.errors[2].contains("STRIP_OUTER_ARRAY")
     );
 }
@@ -171,9 +171,30 @@ fn options_change_what_is_accepted() {
     assert_eq!(outcome(br#"{"a":" x "}"#, "TRIM_SPACE=TRUE"), "x");
     assert_eq!(outcome(br#"{"a":"x"}"#, "NULL_IF=x"), "1:1 NULL result in a non-nullable column");
     assert_eq!(outcome(br#"{"b":"x"}"#, ""), "1:1 NULL result in a non-nullable column");
-    assert_eq!(outcome(b"{\"a\":\n1}", "MULTI_LINE=FALSE"), "1:6 Error parsing JSON: incomplete value");
+    assert_eq!(
+        outcome(b"{\"a\":\n1}", "MULTI_LINE=FALSE"),
+        "1:6 Error parsing JSON: incomplete value. If records span lines, set MULTI_LINE = TRUE"
+    );
+    assert!(outcome(b"id,name\n", "").ends_with("set TYPE = CSV"));
     assert_eq!(outcome(b"{\"a\":\"\xff\"}", "REPLACE_INVALID_CHARACTERS=TRUE"), "\u{fffd}");
     assert!(outcome(b"{\"a\":\"\xff\"}", "").starts_with("1:7 Invalid UTF8"));
+}
+
+#[test]
+fn saved_records_are_read_apart_and_report_their_own_keys() {
+    let shape =
+        by_name(["A", "B"].map(|name| Target { nullable: false, ..target(name, SqlType::INTEGER) }).into());
+    let mut decoder = Decoder::new(&split(b"", "", 1).0, &shape, TextFormats::standard()).unwrap();
+    let records: [&[u8]; 5] =
+        [br#"{"a":"#, br#"{"a":1,"b":2,"Another_key":3,"another_KEY":4}"#, b"", b"{} {}", b"{}"];
+    for _ in 0..2 {
+        let decoded = decoder.decode_saved(None, &records).unwrap();
+        assert_eq!((decoded.records, &decoded.rejected[..]), (5, &[0, 2, 3, 4][..]));
+        assert!(decoded.bad().map(Result::unwrap).all(|bad| *bad.raw == *records[bad.record as usize]));
+        assert_eq!((decoded.unmatched, decoded.missing), (vec!["Another_key".to_owned()], vec![0, 1]));
+    }
+    let decoded = decoder.decode_saved(None, &[br#"{"a":null,"b":1}"#]).unwrap();
+    assert_eq!((decoded.rejected.len(), decoded.unmatched.len(), decoded.missing.len()), (1, 0, 0));
 }
 
 #[test]

@@ -14,7 +14,8 @@ use crate::compression::{Source, read_error};
 use crate::csv::{CsvBoundaries, CsvOptions};
 use crate::file_format::Syntax;
 use crate::json::JsonBoundaries;
-use crate::{Block, FileFormat, signature};
+use crate::xml::XmlBoundaries;
+use crate::{Block, FileFormat, hint, signature};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 /// A buffer starts this small, as most files are.
@@ -46,10 +47,11 @@ impl TextSplitter {
     pub fn open(file: Source, format: &FileFormat, limits: Limits) -> Result<Self> {
         let record_bytes_max = limits.record_bytes_max.clamp(1, Limits::RECORD_BYTES_CEILING);
         let mut splitter = Self {
-            source: format.encoding().open(signature::refuse_binary(file, format)?),
+            source: format.encoding().open(signature::refuse_binary(file, format)?)?,
             boundaries: match &format.syntax {
                 Syntax::Csv(options) => Box::new(CsvBoundaries::new(options)),
                 Syntax::Json(options) => Box::new(JsonBoundaries::new(options)),
+                Syntax::Xml(options) => Box::new(XmlBoundaries::new(options)),
                 Syntax::Binary(_) => return Err(Error::internal("a binary format has no text to split")),
             },
             limits: Limits { block_bytes: limits.block_bytes.clamp(1, record_bytes_max), record_bytes_max },
@@ -64,7 +66,8 @@ impl TextSplitter {
             header_lines: 0,
             line_break: b'\n',
         };
-        splitter.fill(BYTE_ORDER_MARK.len())?;
+        splitter.fill(hint::START_BYTES)?;
+        hint::check_start(splitter.text(), format.type_name())?;
         if format.skip_byte_order_mark && splitter.text().starts_with(BYTE_ORDER_MARK) {
             splitter.discard(BYTE_ORDER_MARK.len());
         }
@@ -148,9 +151,10 @@ impl TextSplitter {
         let Limits { block_bytes, record_bytes_max } = self.limits;
         if self.filled > record_bytes_max {
             let message = format!(
-                "The record at byte {} is longer than the limit of {record_bytes_max} bytes. Look for a quote \
-                 or bracket that never closes or a wrong RECORD_DELIMITER, or raise record_size_max.",
-                self.position
+                "The record at byte {} is longer than the limit of {record_bytes_max} bytes. {}, or raise \
+                 record_size_max.",
+                self.position,
+                self.boundaries.advice_on_long_record()
             );
             return Err(Error::new(ErrorCode::LimitExceeded, message));
         }
@@ -166,6 +170,9 @@ impl TextSplitter {
                 (passed, self.header_lines) = (at + 1, lines_before + 1);
             }
             if passed > 0 {
+                self.text()[..passed]
+                    .split(|byte| *byte == b'\n')
+                    .try_for_each(|line| options.check_line(line))?;
                 self.discard(passed);
             } else if !self.at_end {
                 self.fill(self.longer()?)?;
@@ -174,6 +181,7 @@ impl TextSplitter {
                     "SKIP_HEADER counts lines, not records, and would skip every record of this file";
                 return Err(Error::new(ErrorCode::BadFile, message));
             } else {
+                options.check_line(self.text())?;
                 self.header_lines += u64::from(self.filled > 0);
                 self.discard(self.filled);
                 break;

@@ -216,9 +216,9 @@ impl<'a> Scan<'a> {
 
         let mut bad_records = decoded.rejected.len() as u64;
         // Counted from 0 within the block, until the block's start is known.
-        let mut first = decoded.bad.first().map(|bad| {
+        let mut first = decoded.bad().next().transpose()?.map(|bad| {
             let column = bad.column.and_then(|target| plan.column_of_target(target));
-            (Place { row: bad.record, line: bad.line, character: bad.character, column }, bad.error.clone())
+            (Place { row: bad.record, line: bad.line, character: bad.character, column }, bad.error)
         });
         let batches = match &plan.projection {
             None => vec![decoded.batch],
@@ -231,7 +231,11 @@ impl<'a> Scan<'a> {
                     && let Some(record) = decoded.row_records().nth(row)
                     && first.as_ref().is_none_or(|(place, _)| u64::from(record) < place.row)
                 {
-                    let line = decoded.line_of(block, record);
+                    let line = decoded
+                        .blame([(row, None, error.clone())])
+                        .next()
+                        .transpose()?
+                        .map_or(0, |bad| bad.line);
                     first =
                         Some((Place { row: record.into(), line, character: 1, column: Some(column) }, error));
                 }

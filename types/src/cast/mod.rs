@@ -88,3 +88,13 @@ fn describe(
 pub fn fits_length(text: &str, length: u32) -> bool {
     text.len() <= length as usize || text.chars().count() <= length as usize
 }
+
+/// The text as a VARCHAR of `length` holds it.
+#[inline]
+pub fn fit_length<'a>(text: &'a str, length: u32, formats: &TextFormats) -> Result<&'a str, ValueFault> {
+    if fits_length(text, length) {
+        return Ok(text);
+    }
+    let end = text.char_indices().nth(length as usize).filter(|_| formats.truncate_text);
+    end.map(|(end, _)| &text[..end]).ok_or(ValueFault::TooLong)
+}

@@ -1,6 +1,6 @@
 //! What a cast does to one value. The column kernels are shortcuts to the same answers.
 
-use super::fits_length;
+use super::fit_length;
 use crate::calendar;
 use crate::variant::{Variant, VariantBuf, VariantValue};
 use crate::{
@@ -19,7 +19,9 @@ pub(super) fn convert(value: &Value, from: SqlType, to: SqlType, formats: &TextF
         (Value::Binary(bytes), SqlType::Varchar { .. }) if formats.binary_output == BinaryFormat::Utf8 => {
             from_text(str::from_utf8(bytes).map_err(|_| ValueFault::InvalidUtf8)?, to, formats)?
         }
-        (_, SqlType::Varchar { length }) => text_within(format::to_text(from, value, formats), length)?,
+        (_, SqlType::Varchar { length }) => {
+            text_within(format::to_text(from, value, formats), length, formats)?
+        }
         (Value::Binary(bytes), SqlType::Binary { length }) => binary_within(bytes.clone(), length)?,
 
         (Value::Boolean(_), SqlType::Boolean)
@@ -61,7 +63,7 @@ fn from_text(text: &str, to: SqlType, formats: &TextFormats) -> Converted {
         SqlType::Boolean => Value::Boolean(parse::boolean(bytes)?),
         SqlType::Number { precision, scale } => Value::Number(parse::number(bytes, precision, scale)?),
         SqlType::Float => Value::Float(parse::float(bytes)?),
-        SqlType::Varchar { length } => text_within(text.to_owned(), length)?,
+        SqlType::Varchar { length } => text_within(text.to_owned(), length, formats)?,
         SqlType::Binary { length } => binary_within(parse::binary(bytes, formats.binary_input)?, length)?,
         SqlType::Date => Value::Date(parse::date(bytes, formats)?),
         SqlType::Time { scale } => Value::Time(parse::time(bytes, scale, formats)?),
@@ -110,9 +112,11 @@ pub(crate) fn from_variant(variant: Variant, to: SqlType, formats: &TextFormats)
             }
             (value, from, _) => convert(value, from, to, formats),
         },
-        (VariantValue::Object(_) | VariantValue::Array(_), SqlType::Varchar { length }) => {
-            text_within(crate::variant::to_json(variant, crate::variant::JsonStyle::Compact, formats), length)
-        }
+        (VariantValue::Object(_) | VariantValue::Array(_), SqlType::Varchar { length }) => text_within(
+            crate::variant::to_json(variant, crate::variant::JsonStyle::Compact, formats),
+            length,
+            formats,
+        ),
         _ => Err(ValueFault::WrongKind),
     };
     converted.map_err(|fault| if fault == ValueFault::NotRecognized { ValueFault::WrongKind } else { fault })
@@ -133,8 +137,9 @@ pub(super) fn number_within(unscaled: Option<i128>, precision: u8) -> Result<i12
     unscaled.filter(|unscaled| decimal::fits_precision(*unscaled, precision)).ok_or(ValueFault::OutOfRange)
 }
 
-fn text_within(text: String, length: u32) -> Converted {
-    if fits_length(&text, length) { Ok(Value::Text(text)) } else { Err(ValueFault::TooLong) }
+fn text_within(mut text: String, length: u32, formats: &TextFormats) -> Converted {
+    text.truncate(fit_length(&text, length, formats)?.len());
+    Ok(Value::Text(text))
 }
 
 fn binary_within(bytes: Vec<u8>, length: u32) -> Converted {

@@ -27,6 +27,10 @@ enum Element {
     Fraction {
         digits: u8,
     },
+    /// A point and at least this many digits, or as many more threes as the value needs. Only written.
+    WholeFraction {
+        digits_min: u8,
+    },
     /// A whole offset, which is written `Z` for UTC.
     Zone {
         separator: &'static str,
@@ -109,6 +113,20 @@ impl FormatModel {
         &self.text
     }
 
+    /// This model, writing the same text unless that would drop part of a second.
+    #[must_use]
+    pub fn with_whole_fraction(&self) -> Self {
+        let mut elements = self.elements.to_vec();
+        if let Some(second) = elements.iter().position(|element| *element == Element::Second) {
+            let (digits_min, replaced) = match &elements[second + 1..] {
+                [Element::Literal(point), Element::Fraction { digits }, ..] if point == "." => (*digits, 2),
+                _ => (0, 0),
+            };
+            elements.splice(second + 1..second + 1 + replaced, [Element::WholeFraction { digits_min }]);
+        }
+        Self { text: Arc::clone(&self.text), elements: elements.into() }
+    }
+
     /// Appends the wall clock that `local` shows at its offset.
     pub fn write(&self, out: &mut String, local: Timestamp) {
         let (days, nanos_of_day) = calendar::split_day(local.wall_nanos());
@@ -139,6 +157,16 @@ impl FormatModel {
                 Element::Fraction { digits } => {
                     write_padded(out, (nanos_of_day % NANOS_PER_SECOND) as u32, 9);
                     out.truncate(out.len() - usize::from(9 - digits));
+                }
+                Element::WholeFraction { digits_min } => {
+                    let nanos = (nanos_of_day % NANOS_PER_SECOND) as u32;
+                    let spare =
+                        (0..=3).rfind(|threes| nanos.is_multiple_of(1000_u32.pow(*threes))).unwrap_or(0);
+                    let digits = (9 - 3 * spare).max((*digits_min).into());
+                    if digits > 0 {
+                        out.push('.');
+                        write_padded(out, nanos / 10_u32.pow(9 - digits), digits as usize);
+                    }
                 }
                 Element::Zone { .. } if offset == 0 => out.push('Z'),
                 Element::Zone { separator } => {
@@ -174,6 +202,7 @@ impl FormatModel {
                 Element::Minute => parts.minute = scanner.number(1, 2)?,
                 Element::Second => parts.second = scanner.number(1, 2)?,
                 Element::Fraction { .. } => parts.nanos = scanner.fraction()?,
+                Element::WholeFraction { .. } => return None,
                 Element::Zone { .. } | Element::ZoneHour if scanner.eat("Z") => {
                     parts.offset_minutes = Some(0)
                 }

@@ -49,6 +49,8 @@ pub enum JsonFault {
     DuplicateKey,
     #[error("values are nested more than {DEPTH_MAX} deep")]
     TooDeep,
+    #[error("the value is too large for a VARIANT")]
+    TooLarge,
     #[error("garbage after the value")]
     TrailingText,
 }

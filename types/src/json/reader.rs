@@ -108,6 +108,9 @@ impl<'a> JsonReader<'a> {
             if !self.nested_into(writer, depth)? {
                 writer.drop_key();
             }
+            if writer.is_too_large() {
+                return Err(JsonFault::TooLarge);
+            }
             self.end_member(b'}')?;
         }
         if writer.close_object(open) || self.rules.allow_duplicate {
@@ -125,6 +128,9 @@ impl<'a> JsonReader<'a> {
             writer.element();
             if matches!(self.peek(), Some(b',' | b']')) || !self.nested_into(writer, depth)? {
                 writer.undefined();
+            }
+            if writer.is_too_large() {
+                return Err(JsonFault::TooLarge);
             }
             more = self.end_member(b']')?;
         }

@@ -26,4 +26,4 @@ pub use column::{VariantColumn, VariantColumnBuilder, arrow_fields};
 pub use path::{PathStep, get_path, parse_path};
 pub use read::{Variant, VariantArray, VariantBuf, VariantObject, VariantValue};
 pub use to_json::{JsonStyle, to_json, write_json};
-pub use write::VariantWriter;
+pub use write::{Open, VariantWriter};

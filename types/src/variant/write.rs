@@ -5,6 +5,9 @@ use super::keys::{KeyId, Keys};
 use super::{Variant, VariantBuf};
 use crate::{SqlType, TimestampKind, Value, decimal, form};
 
+/// The memory that one value may take while it is written. A byte of JSON can need nearly forty.
+const WRITING_BYTES_MAX: usize = 256 << 20;
+
 #[derive(Debug, Clone, Copy)]
 struct Member {
     key: KeyId,
@@ -52,6 +55,12 @@ impl VariantWriter {
         self.value.clear();
         self.members.clear();
         self.keys.start_row()
+    }
+
+    /// Whoever writes a value from outside input must stop once this holds.
+    #[inline]
+    pub fn is_too_large(&self) -> bool {
+        self.value.len() + self.members.len() * 2 * size_of::<Member>() > WRITING_BYTES_MAX
     }
 
     #[inline]
@@ -215,6 +224,18 @@ impl VariantWriter {
 
     pub fn close_array(&mut self, open: Open) {
         self.close(open, None);
+    }
+
+    /// As [`Self::close_array`], but a sole element stands for itself. Returns false, having written nothing,
+    /// if there is none.
+    pub fn close_array_unless_short(&mut self, open: Open) -> bool {
+        let count = self.members.len() - open.first_member;
+        if count > 1 {
+            self.close_array(open);
+        } else {
+            self.members.truncate(open.first_member);
+        }
+        count > 0
     }
 
     /// Puts the container's header in front of its values, whose size decides its layout.
