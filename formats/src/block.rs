@@ -7,11 +7,12 @@ use arrow::buffer::Buffer;
 use moulin_types::{Error, Result};
 
 use crate::Target;
+use crate::binary::Records;
 
 /// How many readable bytes follow a block's last byte, so that kernels may load whole words and vectors.
 pub(crate) const PADDING: usize = 64;
 
-/// Whole records of one file, decompressed and in UTF-8.
+/// Whole records of one file. Text is decompressed and in UTF-8.
 #[derive(Clone, Debug)]
 pub struct Block {
     /// The block's place in its file, from 0.
@@ -28,6 +29,8 @@ pub struct Block {
     pub(crate) line_break: u8,
     /// The records, then [`PADDING`] zeros. Shorter than 2 GiB, so that string views can point into it.
     pub(crate) padded: Buffer,
+    /// The records of a binary format, which has no text.
+    pub(crate) typed: Option<Arc<dyn Records>>,
 }
 
 impl Block {
@@ -48,9 +51,22 @@ impl Block {
         bytes.extend([0; PADDING]);
         let (header, padded) = (header.cloned(), Buffer::from_vec(bytes));
         Ok((
-            Self { index: 0, byte_offset: 0, header, state: 0, is_last: true, line_break: b'\n', padded },
+            Self {
+                index: 0,
+                byte_offset: 0,
+                header,
+                state: 0,
+                is_last: true,
+                line_break: b'\n',
+                padded,
+                typed: None,
+            },
             extents,
         ))
+    }
+
+    pub(crate) fn of_typed(index: u64, records: Arc<dyn Records>) -> Result<Self> {
+        Ok(Self { index, typed: Some(records), ..Self::of_saved(None, &[])?.0 })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -59,12 +75,12 @@ impl Block {
 
     /// About how many bytes the records take once decompressed.
     pub fn size(&self) -> usize {
-        self.bytes().len()
+        self.typed.as_ref().map_or(self.bytes().len(), |records| records.size())
     }
 
     /// As [`Splitter::columns`](crate::Splitter::columns).
     pub fn columns(&self) -> Option<&[Target]> {
-        None
+        self.typed.as_ref().map(|records| records.columns().unwrap_or_default())
     }
 
     /// The number of line breaks in a part of the block.

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use moulin_types::{Error, Result, TextFormats};
 
+use crate::binary::{BinaryDecoder, guarded};
 use crate::csv::CsvDecoder;
 use crate::file_format::Syntax;
 use crate::json::JsonDecoder;
@@ -17,6 +19,7 @@ enum Kind {
     Csv(Box<CsvDecoder>),
     Json(Box<JsonDecoder>),
     Xml(Box<XmlDecoder>),
+    Binary(Box<BinaryDecoder>),
 }
 
 impl Decoder {
@@ -27,15 +30,17 @@ impl Decoder {
             Syntax::Csv(options) => Kind::Csv(Box::new(CsvDecoder::new(options, shape, &formats)?)),
             Syntax::Json(options) => Kind::Json(Box::new(JsonDecoder::new(options, shape, &formats)?)),
             Syntax::Xml(options) => Kind::Xml(Box::new(XmlDecoder::new(options, shape, &formats)?)),
-            Syntax::Binary(_) => {
-                return Err(Error::unsupported(format_args!("TYPE = {}", format.type_name())));
-            }
+            Syntax::Binary(options) => Kind::Binary(Box::new(BinaryDecoder::new(options, shape, &formats)?)),
         }))
     }
 
     /// Says that only these top-level keys of `$1` will be looked at, so that a binary format can leave out
     /// its other columns.
-    pub fn read_only(&mut self, _keys: &[String]) {}
+    pub fn read_only(&mut self, keys: &[String]) {
+        if let Kind::Binary(decoder) = &mut self.0 {
+            decoder.read_only(keys);
+        }
+    }
 
     /// Bad records are part of the result. An error means that the whole file is bad.
     pub fn decode(&mut self, block: &Block) -> Result<Decoded> {
@@ -43,7 +48,19 @@ impl Decoder {
             Kind::Csv(decoder) => decoder.decode(block),
             Kind::Json(decoder) => decoder.decode(block),
             Kind::Xml(decoder) => decoder.decode(block),
+            Kind::Binary(decoder) => {
+                let records =
+                    block.typed.as_ref().ok_or_else(|| Error::internal("a block of another format"))?;
+                guarded(|| decoder.decode(records))
+            }
         }
+    }
+
+    /// For a binary format, decodes records that are already a VARIANT column. A record that could not be
+    /// made into one is NULL there, and is in `flaws` with the reason.
+    pub fn decode_variants(&mut self, records: &ArrayRef, flaws: Vec<(u32, Error)>) -> Result<Decoded> {
+        let Kind::Binary(decoder) = &mut self.0 else { return Err(Error::internal("not a binary format")) };
+        decoder.decode_variants(records, flaws)
     }
 
     /// Decodes records that were kept apart, such as the raw bytes of rejects with their [`Decoded::header`].
@@ -54,6 +71,7 @@ impl Decoder {
             Kind::Csv(decoder) => decoder.decode_each(&block, &extents),
             Kind::Json(decoder) => decoder.decode_each(&block, &extents),
             Kind::Xml(decoder) => decoder.decode_each(&block, &extents),
+            Kind::Binary(decoder) => decoder.decode_saved(records),
         }
     }
 }

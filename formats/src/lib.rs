@@ -29,7 +29,7 @@ mod xml;
 #[cfg(test)]
 extern crate self as moulin_formats;
 
-pub use binary::ReadAt;
+pub use binary::{AvroSchema, ReadAt};
 pub use block::Block;
 pub use decoded::{BadRecord, Decoded};
 pub use decoder::Decoder;

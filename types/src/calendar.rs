@@ -9,9 +9,9 @@ pub const NANOS_PER_MINUTE: i64 = 60 * NANOS_PER_SECOND;
 pub const NANOS_PER_HOUR: i64 = 60 * NANOS_PER_MINUTE;
 pub const NANOS_PER_DAY: i64 = 24 * NANOS_PER_HOUR;
 
-/// Dates and timestamps stay within this many days of 1970, some 270,000 years, so that every
+/// Dates and timestamps stay within this many days of 1970, some 290,000 years, so that every
 /// timestamp's microseconds fit 64 bits.
-pub const DAYS_MAX: i32 = 100_000_000;
+pub const DAYS_MAX: i32 = 106_000_000;
 
 const DAYS_PER_400_YEARS: i32 = 146_097;
 const DAYS_FROM_MARCH_0000_TO_1970: i32 = 719_468;

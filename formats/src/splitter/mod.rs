@@ -7,8 +7,9 @@ mod text;
 use std::io::Read;
 use std::sync::Arc;
 
-use moulin_types::{Error, Result};
+use moulin_types::Result;
 
+use crate::binary::{self, RecordSource, guarded};
 use crate::file_format::Syntax;
 use crate::{Block, FileFormat, ReadAt, Shape, Target};
 use text::TextSplitter;
@@ -40,7 +41,12 @@ impl Limits {
 }
 
 /// Cuts one file into blocks. A transient error is the reader's; any other means that the file is bad.
-pub struct Splitter(TextSplitter);
+pub struct Splitter(Kind);
+
+enum Kind {
+    Text(Box<TextSplitter>),
+    Binary { source: Box<dyn RecordSource>, blocks: u64 },
+}
 
 impl Splitter {
     /// Reads as far as the first record. `file_name` helps to detect the compression. A format that
@@ -51,45 +57,72 @@ impl Splitter {
         format: &FileFormat,
         limits: Limits,
     ) -> Result<Self> {
-        if format.is_binary() {
-            return Err(Error::unsupported(format_args!("TYPE = {}", format.type_name())));
-        }
-        TextSplitter::open(format.compression.open(stream, file_name)?, format, limits).map(Self)
+        let plain = format.compression.open(stream, file_name)?;
+        Ok(Self(match &format.syntax {
+            Syntax::Binary(options) => {
+                Kind::Binary { source: guarded(|| binary::open_stream(plain, options, limits))?, blocks: 0 }
+            }
+            _ => Kind::Text(Box::new(TextSplitter::open(plain, format, limits)?)),
+        }))
     }
 
     /// As [`Self::open`], for a file that can also be read at any offset.
     pub fn open_file(
         stream: Box<dyn Read + Send>,
-        _ranges: Arc<dyn ReadAt>,
+        ranges: Arc<dyn ReadAt>,
         file_name: &str,
         format: &FileFormat,
         limits: Limits,
     ) -> Result<Self> {
+        if let Syntax::Binary(options) = &format.syntax
+            && let Some(source) = guarded(|| binary::open_ranges(&ranges, options, limits))?
+        {
+            return Ok(Self(Kind::Binary { source, blocks: 0 }));
+        }
         Self::open(stream, file_name, format, limits)
     }
 
     /// The top-level columns that the file itself declares. Text formats declare none.
     pub fn columns(&self) -> Option<&[Target]> {
-        None
+        match &self.0 {
+            Kind::Text(_) => None,
+            Kind::Binary { source, .. } => Some(source.columns()),
+        }
     }
 
     /// The lines before the first record.
     pub fn header_lines(&self) -> u64 {
-        self.0.header_lines()
+        match &self.0 {
+            Kind::Text(text) => text.header_lines(),
+            Kind::Binary { .. } => 0,
+        }
     }
 
     /// Where the next block starts in the decompressed, transcoded file; after the last, its length.
     pub fn position(&self) -> u64 {
-        self.0.position()
+        match &self.0 {
+            Kind::Text(text) => text.position(),
+            Kind::Binary { source, .. } => source.position(),
+        }
     }
 
     pub fn next_block(&mut self) -> Result<Option<Block>> {
-        self.0.next_block()
+        match &mut self.0 {
+            Kind::Text(text) => text.next_block(),
+            Kind::Binary { source, blocks } => {
+                let Some(records) = guarded(|| source.next_records())? else { return Ok(None) };
+                *blocks += 1;
+                Block::of_typed(*blocks - 1, records).map(Some)
+            }
+        }
     }
 
     /// Passes over the records of a file that has grown since `offset` was its final [`Self::position`].
     /// Returns false, leaving the splitter of no use, if what follows is anything but new records.
     pub fn skip_to(&mut self, offset: u64) -> Result<bool> {
-        self.0.skip_to(offset)
+        match &mut self.0 {
+            Kind::Text(text) => text.skip_to(offset),
+            Kind::Binary { source, .. } => source.skip_to(offset),
+        }
     }
 }

@@ -108,6 +108,7 @@ impl TextSplitter {
             is_last: self.finished,
             line_break: self.line_break,
             padded: self.lend(length),
+            typed: None,
         }))
     }
 
