@@ -4,29 +4,36 @@
 
 pub mod cloud;
 mod copy;
+pub mod feed;
 mod history;
 mod integration;
 mod load;
+mod notification;
 pub mod pipe;
 pub mod stage;
+mod workers;
 
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use moulin_engine::{Arguments, Engine, Extension, Outcome, StatementContext};
 use moulin_sql::Statement;
-use moulin_types::{Error, ObjectName, Result, Rows, SqlType, TypedValue, Value};
+use moulin_types::{ObjectName, Result, Rows, TypedValue};
 
+pub use notification::connect_bucket;
+
+use feed::Feeds;
 use load::Loader;
 use pipe::Pipes;
 use stage::Stages;
-
-const PIPE_STATUS: &str = "SYSTEM$PIPE_STATUS";
+use workers::Workers;
 
 pub struct Ingest {
     stages: Arc<Stages>,
     loader: Arc<Loader>,
+    feeds: Arc<Feeds>,
     pipes: Arc<Pipes>,
+    workers: Workers,
 }
 
 impl Ingest {
@@ -34,15 +41,27 @@ impl Ingest {
     pub fn start(engine: Arc<Engine>) -> Result<Arc<Self>> {
         let stages = Stages::new(&engine)?;
         let loader = Arc::new(Loader::new(engine.store().clone(), engine.settings()));
-        let pipes = Pipes::start(engine.clone(), stages.clone(), loader.clone());
-        let ingest = Arc::new(Self { stages, loader, pipes });
+        let workers = Workers::new();
+        let feeds = Feeds::start(engine.store().clone(), workers.clone());
+        let pipes = Pipes::start(
+            engine.clone(),
+            stages.clone(),
+            loader.clone(),
+            feeds.clone(),
+            workers.clone(),
+            Vec::new(),
+        );
+        let ingest = Arc::new(Self { stages, loader, feeds, pipes, workers });
         engine.register(Arc::new(Statements(Arc::downgrade(&ingest))));
         Ok(ingest)
     }
 
     /// Stops the pipes. What they had not committed stays queued.
     pub async fn shutdown(&self) {
-        self.pipes.shutdown().await;
+        self.workers.stop.cancel();
+        self.pipes.end_all();
+        self.feeds.wake_all();
+        self.workers.wait().await;
     }
 
     pub fn pipes(&self) -> &Arc<Pipes> {
@@ -95,11 +114,6 @@ impl Extension for Statements {
         name: &str,
         arguments: &Arguments,
     ) -> Result<Option<TypedValue>> {
-        let Some(ingest) = self.0.upgrade().filter(|_| name == PIPE_STATUS) else { return Ok(None) };
-        let [Some(TypedValue { value: Value::Text(pipe), .. })] = arguments.assign(name, ["PIPE_NAME"])?
-        else {
-            return Err(Error::invalid(format_args!("{PIPE_STATUS} takes the name of a pipe, as a string")));
-        };
-        Ok(Some(TypedValue::new(SqlType::TEXT, ingest.pipes.status(context, pipe)?)))
+        self.0.upgrade().map_or(Ok(None), |ingest| ingest.pipes.session_function(context, name, arguments))
     }
 }

@@ -50,7 +50,7 @@ impl Stored {
     fn summarize(&self) -> Result<Summary> {
         match self.of_type {
             IntegrationType::Storage => self.summarize_as::<StorageIntegration>(),
-            IntegrationType::Notification => Err(Error::unsupported("NOTIFICATION INTEGRATION")),
+            IntegrationType::Notification => self.summarize_as::<crate::notification::NotificationSpec>(),
             IntegrationType::Kafka => Err(Error::unsupported("KAFKA INTEGRATION")),
         }
     }

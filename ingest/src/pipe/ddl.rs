@@ -1,105 +1,140 @@
 //! CREATE, ALTER, SHOW and DESCRIBE for pipes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo, Timestamp};
-use moulin_engine::{Outcome, StatementContext, StatementKind, dated_text_columns, text_columns};
-use moulin_sql::{Create, Definition, PipeAction, PropertyChange, Show, StageRef};
+use jiff::{Span, SpanRelativeTo};
+use moulin_engine::{Outcome, StatementContext, StatementKind, dated_text_columns};
+use moulin_sql::{CopyInto, CopySource, Create, Definition, PipeAction, PropertyChange, Show, StageRef};
 use moulin_storage::ledger::{PipeKey, PipeRef};
-use moulin_storage::pipe_queue::{Cause, Notice};
 use moulin_storage::{Object, ObjectKind, Reader};
 use moulin_types::{Error, ErrorCode, ObjectName, Options, Result, Rows, SqlType, Value};
 
-use super::Pipes;
+use super::baseline::Baseline;
 use super::source::{Source, SourceSpec};
-use super::spec::{Pipe, PipeSpec};
+use super::spec::{FileInput, Input, Pipe, PipeSpec, context_of};
+use super::{OnCreate, Pipes};
+use crate::feed::{ChannelSpec, RECONCILE_INTERVAL_DEFAULT};
 use crate::load::{LoadPlan, Origin};
-use crate::stage::StagedFile;
+use crate::notification;
 
-const RECONCILE_INTERVAL_DEFAULT: Duration = Duration::from_secs(15 * 60);
 const RECONCILE_INTERVAL_MAX: Duration = Duration::from_secs(365 * 24 * 3_600);
-const NOTICES_PER_COMMIT_MAX: usize = 5_000;
 const PAUSED: &str = "PIPE_EXECUTION_PAUSED";
+const ERROR_INTEGRATION: &str = "ERROR_INTEGRATION";
+const ON_FILE_CHANGE: &str = "ON_FILE_CHANGE";
+const RECONCILE_INTERVAL: &str = "RECONCILE_INTERVAL";
 
 impl Pipes {
     pub(super) fn create(&self, context: &StatementContext, create: &Create) -> Result<Outcome> {
         let Definition::Pipe(definition) = &create.definition else {
             return Err(Error::internal("CREATE PIPE without a pipe"));
         };
-        let mut options = create.options.clone();
-        let auto_ingest = options.take_bool("AUTO_INGEST")?.unwrap_or(false);
-        let reconcile_interval = options.take_with("RECONCILE_INTERVAL", parse_interval)?;
-        options.finish("PIPE")?;
-        if reconcile_interval.is_some() && !auto_ingest {
-            return Err(Error::invalid("RECONCILE_INTERVAL needs AUTO_INGEST = TRUE."));
-        }
-        if definition.copy.location()?.stage == StageRef::User {
-            return Err(Error::invalid("A pipe cannot load from a user stage."));
-        }
         if let Some(outcome) = context.check_create(ObjectKind::Pipe, create)? {
             return Ok(outcome);
         }
-
         let name = context.qualify(ObjectKind::Pipe, &create.name)?;
-        let own_context = self.context(&name, &context.state().role);
-        // This plan only checks the statement, so it needs no real key.
-        let origin = Origin::Pipe(PipeRef { key: PipeKey(0), name: name.clone() });
-        let location =
-            LoadPlan::compile(&own_context, &self.stages, &definition.copy, origin)?.location().clone();
-        let spec = PipeSpec {
-            copy: definition.text.clone(),
-            source: SourceSpec {
-                root_url: location.stage.root_url(),
-                prefix: location.prefix.clone(),
-                pattern: definition.copy.options.clone().take_text("PATTERN")?,
-            },
-            auto_ingest,
-            reconcile_interval: reconcile_interval.unwrap_or(RECONCILE_INTERVAL_DEFAULT),
-            paused: false,
+        let own_context = context_of(&self.engine, &name, &context.state().role);
+        // The statement is only checked, so it needs no real key.
+        let (copy, pipe) = (&*definition.copy, PipeRef { key: PipeKey(0), name });
+        let mut options = create.options.clone();
+        let auto_ingest = options.take_bool("AUTO_INGEST")?.unwrap_or(false);
+        let error_integration =
+            context.store().read(|reader| take_error_integration(reader, &mut options))?;
+        let (input, on_create) = match &copy.from {
+            CopySource::Files(_) => {
+                let (mut input, source) = self.file_input(&own_context, &pipe, copy, auto_ingest)?;
+                input.channel = ChannelSpec::take(&mut options, "INTEGRATION")?;
+                take_file_options(&mut input, &mut options)?;
+                options.finish("PIPE")?;
+                let on_create = self.prepare_files(context, &pipe.name, &input, &source)?;
+                (Input::Files(input), on_create)
+            }
+            CopySource::Records(arguments) => {
+                options.finish("a pipe on DATA_SOURCE")?;
+                let mut arguments = arguments.clone();
+                let kind = arguments
+                    .take_word("TYPE")?
+                    .ok_or_else(|| Error::invalid("DATA_SOURCE needs a TYPE."))?;
+                let source = self.record_source(&kind)?;
+                source.check(&own_context, &pipe, copy)?;
+                let integration = notification::take_name(&mut arguments, "INTEGRATION")?;
+                (Input::Records { kind, integration }, source.prepare(&own_context, copy)?)
+            }
         };
-        let source = Source { location, selection: spec.source.selection()? };
-        let baseline = if auto_ingest { self.baseline(context, &name, &source)? } else { Vec::new() };
+        let spec = PipeSpec { copy: definition.text.clone(), input, error_integration, paused: false };
         let created = context.create_object(ObjectKind::Pipe, create, spec, move |tx, created| {
-            let key = tx.assign_pipe_key(created.object.id, created.replaced.map(|replaced| replaced.id))?;
-            baseline.iter().try_for_each(|stamp| tx.add_to_baseline(key, stamp))
+            on_create(
+                tx,
+                tx.assign_pipe_key(created.object.id, created.replaced.map(|replaced| replaced.id))?,
+            )
         });
         created.wait()
     }
 
-    /// The stamps of the files that are older than the pipe. Those that the pipe which it replaces was
-    /// watching are left out: they are in that pipe's baseline, or they are owed a load.
-    fn baseline(
+    fn file_input(
+        &self,
+        own_context: &StatementContext,
+        pipe: &PipeRef,
+        copy: &CopyInto,
+        auto_ingest: bool,
+    ) -> Result<(FileInput, Source)> {
+        match copy.location()?.stage {
+            StageRef::User => return Err(Error::invalid("A pipe cannot load from a user stage.")),
+            // Its credentials could not be rotated, and SHOW PIPES would show them.
+            StageRef::Url(_) => {
+                return Err(Error::invalid("A pipe cannot load from a URL. Create a stage on it."));
+            }
+            StageRef::Named(_) | StageRef::Table(_) => {}
+        }
+        let location = LoadPlan::compile(own_context, &self.stages, copy, Origin::Pipe(pipe.clone()))?
+            .location()
+            .clone();
+        let spec = SourceSpec {
+            root_url: location.stage.root_url(),
+            is_remote: location.stage.is_remote(),
+            prefix: location.prefix.clone(),
+            pattern: copy.options.clone().take_text("PATTERN")?,
+        };
+        let source = Source { location, selection: spec.selection()? };
+        let input = FileInput {
+            source: spec,
+            table: own_context.qualify(ObjectKind::Table, &copy.table)?,
+            auto_ingest,
+            channel: ChannelSpec::default(),
+            reconcile_interval: RECONCILE_INTERVAL_DEFAULT,
+            appends_changed_files: false,
+        };
+        Ok((input, source))
+    }
+
+    fn prepare_files(
         &self,
         context: &StatementContext,
         name: &ObjectName,
+        input: &FileInput,
         source: &Source,
-    ) -> Result<Vec<String>> {
-        let replaced = self.find(context, name)?.filter(|pipe| pipe.spec.auto_ingest);
-        let watched = replaced.map(|pipe| {
-            let root_url = self.source(&pipe).map(|source| source.location.stage.root_url());
-            pipe.spec
-                .source
-                .selection()
-                .map(|selection| (root_url.unwrap_or(pipe.spec.source.root_url), selection))
-        });
-        let watched = watched.transpose()?;
-        let was_watched = |key: &str| {
-            watched.as_ref().is_some_and(|(root_url, selection)| {
-                source.url(key).strip_prefix(root_url).is_some_and(|key| selection.takes(key))
-            })
-        };
-        let mut stamps = Vec::new();
-        source.files().scan(&source.location.prefix, &mut |StagedFile { key, version }| {
-            if source.selection.takes(&key) && !was_watched(&key) {
-                stamps.push(source.baseline_stamp(&key, &version));
+    ) -> Result<OnCreate> {
+        if !input.auto_ingest {
+            if input.channel != ChannelSpec::default() {
+                return Err(Error::invalid("INTEGRATION and AWS_SNS_TOPIC need AUTO_INGEST = TRUE."));
             }
-            if context.cancel().is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
-        })?;
-        Ok(stamps)
+            return Ok(Box::new(|_, _| Ok(())));
+        }
+        self.feeds.check(&input.feed(source.location.clone()))?;
+        let watched = self.find(context, name)?.and_then(|replaced| {
+            let mut watched = replaced.files().ok().filter(|input| input.auto_ingest)?.source.clone();
+            // An internal stage may have been replaced under the pipe.
+            if let Ok(source) = self.source(&replaced) {
+                watched.root_url = source.location.stage.root_url();
+            }
+            Some(watched)
+        });
+        let baseline = Baseline::take(context, source, &input.source, watched.as_ref())?;
+        Ok(Box::new(move |tx, key| baseline.store(tx, key)))
     }
 
     pub(super) fn alter(
-        &self,
+        self: &Arc<Self>,
         context: &StatementContext,
         name: ObjectName,
         if_exists: bool,
@@ -111,47 +146,19 @@ impl Pipes {
             (None, _) => Err(Error::not_found("Pipe", context.qualify(ObjectKind::Pipe, &name)?)),
             (Some(pipe), PipeAction::Refresh(options)) => self.refresh(context, &pipe, options),
             (Some(_), PipeAction::MarkLoaded(_)) => Err(Error::unsupported("MARK LOADED")),
-            (Some(_), PipeAction::ResetOffsets(_)) => Err(Error::unsupported("RESET OFFSETS")),
+            (Some(pipe), PipeAction::ResetOffsets(target)) => {
+                self.reset_offsets(context, &pipe, target).map(|()| done)
+            }
             (Some(_), PipeAction::Change(change)) => {
                 let scope = context.clone();
                 let commit = context.commit(move |tx| {
                     let mut object = scope.resolve_in(tx, ObjectKind::Pipe, &name)?;
-                    apply_change(&mut object, change)?;
+                    apply_change(tx, &mut object, change)?;
                     tx.update_object(&object)
                 });
                 commit.wait().map(|()| done)
             }
         }
-    }
-
-    fn refresh(&self, context: &StatementContext, pipe: &Pipe, mut options: Options) -> Result<Outcome> {
-        let extension = options.take_text("PREFIX")?.filter(|prefix| !prefix.is_empty());
-        let modified_after = options.take_with("MODIFIED_AFTER", |text| parse_time(text, context))?;
-        options.finish("ALTER PIPE REFRESH")?;
-        let (source, plan) = self.compile(pipe)?;
-        let prefix =
-            extension.map_or_else(|| source.location.prefix.clone(), |path| source.selection.key_of(&path));
-        let mut keys = Vec::new();
-        for StagedFile { key, version } in source.files().list(&prefix)? {
-            if context.cancel().is_cancelled() {
-                return Err(Error::cancelled());
-            }
-            // A file that cannot be examined now is queued, and its load shows why.
-            if source.selection.takes(&key)
-                && modified_after.is_none_or(|after| version.modified > after)
-                && !self.loader.is_known(&plan, &key, &version).unwrap_or(false)
-            {
-                keys.push(key);
-            }
-        }
-        let received_at = Timestamp::now();
-        let notice =
-            |key: &String| Notice { key: key.clone(), cause: Cause::Refreshed, finished: false, received_at };
-        for chunk in keys.chunks(NOTICES_PER_COMMIT_MAX) {
-            self.enqueue(pipe, chunk.iter().map(notice).collect())?;
-        }
-        let rows = keys.iter().map(|key| vec![source.location.path_of(key).into(), "SENT".into()]);
-        Ok(Outcome::rows(StatementKind::Ddl, Rows::new(&text_columns(&["File", "Status"]), rows)?))
     }
 
     pub(super) fn show(&self, context: &StatementContext, show: &Show) -> Result<Outcome> {
@@ -167,22 +174,23 @@ impl Pipes {
 
     fn row(&self, reader: &Reader, object: &Object) -> Result<Vec<Value>> {
         let pipe = Pipe::of(reader, object.clone())?;
-        let invalid_reason = self.compile(&pipe).err().map(|halt| halt.error.to_string());
+        let invalid_reason = self.check(&pipe).err().map(|halt| halt.error.to_string());
+        let (name, spec) = (&pipe.name, &pipe.spec);
         Ok(vec![
             object.created_at.into(),
-            pipe.name.name.into(),
-            pipe.name.database.into(),
-            pipe.name.schema.into(),
-            pipe.spec.copy.into(),
-            pipe.owner.into(),
-            Value::Null,
+            name.name.as_str().into(),
+            name.database.as_deref().into(),
+            name.schema.as_deref().into(),
+            spec.copy.as_str().into(),
+            pipe.owner.as_str().into(),
+            self.channel(&pipe).and_then(|channel| channel.queue_name()).into(),
             object.comment.as_deref().unwrap_or_default().into(),
-            Value::Null,
-            pipe.spec.source.pattern.into(),
-            Value::Null,
+            spec.input.integration().into(),
+            pipe.files().ok().and_then(|input| input.source.pattern.as_deref()).into(),
+            spec.error_integration.as_deref().into(),
             "ROLE".into(),
             invalid_reason.into(),
-            "STAGE".into(),
+            spec.input.kind().into(),
         ])
     }
 
@@ -211,19 +219,28 @@ fn columns() -> Vec<(&'static str, SqlType)> {
     ])
 }
 
-fn apply_change(object: &mut Object, change: PropertyChange) -> Result<()> {
+fn apply_change(reader: &Reader, object: &mut Object, change: PropertyChange) -> Result<()> {
     let mut spec: PipeSpec = object.definition()?;
     match change {
         PropertyChange::Set(mut options) => {
             spec.paused = options.take_bool(PAUSED)?.unwrap_or(spec.paused);
             object.comment = options.take_text("COMMENT")?.or(object.comment.take());
+            spec.error_integration = take_error_integration(reader, &mut options)?.or(spec.error_integration);
+            if let Input::Files(input) = &mut spec.input {
+                take_file_options(input, &mut options)?;
+            }
             options.finish("ALTER PIPE")?;
         }
         PropertyChange::Unset(keys) => {
             for key in keys {
-                match key.as_str() {
-                    PAUSED => spec.paused = false,
-                    "COMMENT" => object.comment = None,
+                match (key.as_str(), &mut spec.input) {
+                    (PAUSED, _) => spec.paused = false,
+                    ("COMMENT", _) => object.comment = None,
+                    (ERROR_INTEGRATION, _) => spec.error_integration = None,
+                    (ON_FILE_CHANGE, Input::Files(input)) => input.appends_changed_files = false,
+                    (RECONCILE_INTERVAL, Input::Files(input)) => {
+                        input.reconcile_interval = RECONCILE_INTERVAL_DEFAULT
+                    }
                     _ => {
                         let message = format_args!("invalid or unsupported property '{key}' for ALTER PIPE");
                         return Err(Error::compilation(ErrorCode::InvalidOption, message));
@@ -235,15 +252,31 @@ fn apply_change(object: &mut Object, change: PropertyChange) -> Result<()> {
     object.set_definition(&spec)
 }
 
+fn take_error_integration(reader: &Reader, options: &mut Options) -> Result<Option<String>> {
+    let name = notification::take_name(options, ERROR_INTEGRATION)?;
+    name.map(|name| notification::destination(reader, &name).map(|_| name)).transpose()
+}
+
+/// The options that both CREATE and ALTER take.
+fn take_file_options(input: &mut FileInput, options: &mut Options) -> Result<()> {
+    match options.take_word(ON_FILE_CHANGE)?.as_deref() {
+        None => {}
+        Some("FAIL") => input.appends_changed_files = false,
+        Some("APPEND") => return Err(Error::unsupported("ON_FILE_CHANGE = APPEND")),
+        Some("REPLACE") => return Err(Error::unsupported("ON_FILE_CHANGE = REPLACE")),
+        Some(_) => return Err(Error::invalid("ON_FILE_CHANGE must be FAIL or APPEND.")),
+    }
+    match options.take_with(RECONCILE_INTERVAL, parse_interval)? {
+        None => {}
+        Some(interval) if input.auto_ingest => input.reconcile_interval = interval,
+        Some(_) => return Err(Error::invalid("RECONCILE_INTERVAL needs AUTO_INGEST = TRUE.")),
+    }
+    Ok(())
+}
+
 /// Such as `90 seconds`, `15 minutes` or `1 day`.
 fn parse_interval(text: &str) -> Option<Duration> {
     let span: Span = text.trim().to_lowercase().parse().ok()?;
     let interval = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()?;
     (Duration::from_secs(1)..=RECONCILE_INTERVAL_MAX).contains(&interval).then_some(interval)
-}
-
-/// ISO 8601. Without an offset, it is a time in the session's zone.
-fn parse_time(text: &str, context: &StatementContext) -> Option<Timestamp> {
-    let local = || context.formats().time_zone.to_timestamp(text.parse().ok()?).ok();
-    text.parse().ok().or_else(local)
 }

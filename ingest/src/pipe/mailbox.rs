@@ -1,18 +1,17 @@
-//! What a pipe's threads have been told and have not acted on yet.
+//! What the file system has told a pipe, and the pipe has not acted on yet.
 //!
 //! Nothing here is durable, and nothing needs to be: a listing finds again whatever an event would have
-//! shown. That is also the way out when a mailbox is full.
+//! shown. That is also the way out when the mailbox is full.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use moulin_storage::pipe_queue::{Cause, Notice};
+use moulin_storage::pipe_queue::{Cause, Lane, Notice};
 use parking_lot::{Condvar, Mutex};
 
 const FILES_MAX: usize = 50_000;
-const FOLDERS_MAX: usize = 1_000;
 
 /// Some changes look like writes and are followed by no close, such as setting a file's time by its name.
 const WRITER_SILENCE_MAX: Duration = Duration::from_secs(3_600);
@@ -32,8 +31,8 @@ struct Files {
     next_overdue_check: Option<Instant>,
     /// When each file that has not been closed since was last written to.
     written: HashMap<String, Instant>,
-    /// Notices that the runner has taken, and that are neither loaded nor in the queue yet.
-    in_hand: usize,
+    /// The keys of the notices that the runner has taken, and that are neither loaded nor in the queue yet.
+    in_hand: HashSet<String>,
     last_notice: Option<(Timestamp, String)>,
     poked: bool,
 }
@@ -41,7 +40,10 @@ struct Files {
 impl Files {
     fn post(&mut self, key: String, finished: bool, received_at: Timestamp) {
         self.last_notice = Some((received_at, key.clone()));
-        self.notices.insert(key.clone(), Notice { key, cause: Cause::Noticed, finished, received_at });
+        self.notices.insert(
+            key.clone(),
+            Notice { key, cause: Cause::Noticed, lane: Lane::Live, finished, received_at },
+        );
     }
 
     fn is_full(&self) -> bool {
@@ -106,7 +108,7 @@ impl FileMail {
     /// Takes every notice, oldest first. They count as pending until [`put_back`](Self::put_back).
     pub(super) fn take(&self) -> Vec<Notice> {
         let mut files = self.state.lock();
-        files.in_hand = files.notices.len();
+        files.in_hand = files.notices.keys().cloned().collect();
         let mut notices: Vec<_> = mem::take(&mut files.notices).into_values().collect();
         drop(files);
         notices.sort_unstable_by_key(|notice| notice.received_at);
@@ -116,7 +118,7 @@ impl FileMail {
     /// Ends a [`take`](Self::take), returning the notices that could be neither loaded nor queued.
     pub(super) fn put_back(&self, notices: Vec<Notice>) {
         let mut files = self.state.lock();
-        files.in_hand = 0;
+        files.in_hand = HashSet::new();
         for notice in notices {
             files.notices.entry(notice.key.clone()).or_insert(notice);
         }
@@ -124,7 +126,12 @@ impl FileMail {
 
     pub(super) fn pending(&self) -> usize {
         let files = self.state.lock();
-        files.notices.len() + files.in_hand
+        files.notices.len() + files.in_hand.len()
+    }
+
+    /// For a notice that goes straight to the queue.
+    pub(super) fn note(&self, notice: &Notice) {
+        self.state.lock().last_notice = Some((notice.received_at, notice.key.clone()));
     }
 
     pub(super) fn last_notice(&self) -> Option<(Timestamp, String)> {
@@ -137,8 +144,8 @@ impl FileMail {
         self.wake.notify_one();
     }
 
-    /// Waits for a poke or the deadline, and for a notice too if `for_notices` is set.
-    pub(super) fn wait(&self, deadline: Option<Instant>, for_notices: bool) {
+    /// Waits for a poke or the deadline, and for a notice too if `for_notices` is set. True if it was poked.
+    pub(super) fn wait(&self, deadline: Option<Instant>, for_notices: bool) -> bool {
         let mut files = self.state.lock();
         loop {
             let now = Instant::now();
@@ -148,11 +155,12 @@ impl FileMail {
                     files.post(key, false, since);
                 }
             }
-            if mem::take(&mut files.poked)
+            let poked = mem::take(&mut files.poked);
+            if poked
                 || (for_notices && !files.notices.is_empty())
                 || deadline.is_some_and(|deadline| deadline <= now)
             {
-                return;
+                return poked;
             }
             match deadline.into_iter().chain(files.next_overdue_check).min() {
                 Some(until) => drop(self.wake.wait_until(&mut files, until)),
@@ -162,54 +170,10 @@ impl FileMail {
     }
 }
 
-/// Events about folders, for the pipe's scout.
-#[derive(Default)]
-pub(super) struct FolderMail {
-    state: Mutex<Option<Errands>>,
-    wake: Condvar,
-}
-
-#[derive(Default)]
-pub(super) struct Errands {
-    /// Key prefixes of folders that may hold files for which no event will come.
-    pub folders: BTreeSet<String>,
-    /// Events may have been lost, or the watch itself: watch and list everything again.
-    pub start_over: bool,
-}
-
-impl FolderMail {
-    pub(super) fn list(&self, key_prefix: String) {
-        self.add(|errands| {
-            if errands.folders.len() < FOLDERS_MAX {
-                errands.folders.insert(key_prefix);
-            } else {
-                errands.start_over = true;
-            }
-        });
-    }
-
-    pub(super) fn start_over(&self) {
-        self.add(|errands| errands.start_over = true);
-    }
-
-    pub(super) fn poke(&self) {
-        self.add(|_| {});
-    }
-
-    pub(super) fn wait(&self, deadline: Instant) -> Errands {
-        let mut errands = self.state.lock();
-        self.wake.wait_while_until(&mut errands, |errands| errands.is_none(), deadline);
-        errands.take().unwrap_or_default()
-    }
-
-    fn add(&self, change: impl FnOnce(&mut Errands)) {
-        change(self.state.lock().get_or_insert_default());
-        self.wake.notify_one();
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     #[test]
@@ -229,11 +193,8 @@ mod tests {
     }
 
     #[test]
-    fn full_mailboxes_ask_for_a_listing() {
+    fn a_full_mailbox_asks_for_a_listing() {
         let files = FileMail::new(Duration::ZERO);
         assert_eq!((0..FILES_MAX + 9).filter(|n| files.finished(n.to_string())).count(), FILES_MAX);
-        let folders = FolderMail::default();
-        (0..=FOLDERS_MAX).for_each(|n| folders.list(format!("{n}/")));
-        assert!(folders.wait(Instant::now()).start_over);
     }
 }

@@ -1,104 +1,97 @@
-//! Pipes: COPY statements that run by themselves whenever files arrive.
+//! Pipes: COPY statements that run by themselves whenever files or records arrive.
 //!
 //! Files come to a pipe from events, from listings, from REFRESH and from REST calls. Any of these may
 //! repeat itself, and events may be lost, because neither decides what loads: the ledger does, in the commit
 //! that also takes the file off the queue. Each pipe has its own threads, and they share nothing with
 //! another pipe's that they could hold for long.
 
+mod activity;
+mod alerts;
+mod backfill;
+mod baseline;
 mod ddl;
+mod intake;
 mod mailbox;
+mod records;
 mod rest;
 mod runner;
-mod scout;
 mod source;
 mod spec;
 mod status;
 mod triage;
-mod watch;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use moulin_engine::{Engine, Outcome, StatementContext};
+use moulin_engine::{Arguments, Engine, Outcome, StatementContext};
 use moulin_sql::{Definition, ObjectType, ShowSubject, Statement};
-use moulin_storage::pipe_queue::Notice;
+use moulin_storage::pipe_queue::{Lane, Notice};
 use moulin_storage::{ObjectId, ObjectKind};
-use moulin_types::{Error, Result};
+use moulin_types::{Error, ObjectName, Result, SqlType, TypedValue, Value};
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
+pub use alerts::FailedFile;
+pub use records::{OnCreate, RecordPipe, RecordSource};
 pub use rest::{HistoryScan, InsertReport, InsertedFiles};
+pub use source::is_scratch_below;
 
+use crate::feed::Feeds;
 use crate::load::Loader;
+use crate::notification::{Outbox, subscription_policy};
 use crate::stage::Stages;
-use mailbox::{FileMail, FolderMail};
+use crate::workers::Workers;
+use activity::Activity;
+use intake::Intake;
 use runner::Runner;
-use scout::Scout;
-use spec::Pipe;
-use status::Health;
-use watch::Watcher;
-
-/// Compiling a transform recurses as deep as its expressions go.
-const STACK_BYTES: usize = 64 << 20;
-const SUPERVISOR_RETRY_DELAY: Duration = Duration::from_secs(1);
+use spec::{Input, Pipe};
 
 pub struct Pipes {
     engine: Arc<Engine>,
     stages: Arc<Stages>,
     loader: Arc<Loader>,
-    watcher: Watcher,
+    feeds: Arc<Feeds>,
+    outbox: Arc<Outbox>,
+    record_sources: Vec<Arc<dyn RecordSource>>,
     active: Mutex<HashMap<ObjectId, Arc<Activity>>>,
-    stop: CancellationToken,
-    workers: TaskTracker,
-}
-
-/// What a pipe's threads share with each other and with the rest of the server.
-struct Activity {
-    pipe: Pipe,
-    files: FileMail,
-    folders: FolderMail,
-    health: Mutex<Health>,
-    stop: CancellationToken,
-}
-
-impl Activity {
-    fn poke(&self) {
-        self.files.poke();
-        self.folders.poke();
-    }
-
-    fn end(&self) {
-        self.stop.cancel();
-        self.poke();
-    }
+    workers: Workers,
 }
 
 impl Pipes {
-    /// Starts every pipe, and keeps them in step with the catalog. It needs a tokio runtime.
-    pub fn start(engine: Arc<Engine>, stages: Arc<Stages>, loader: Arc<Loader>) -> Arc<Self> {
+    /// Starts every pipe, and keeps them in step with the catalog.
+    pub(crate) fn start(
+        engine: Arc<Engine>,
+        stages: Arc<Stages>,
+        loader: Arc<Loader>,
+        feeds: Arc<Feeds>,
+        workers: Workers,
+        record_sources: Vec<Arc<dyn RecordSource>>,
+    ) -> Arc<Self> {
+        let store = Arc::clone(engine.store());
+        let outbox = Outbox::start(Arc::clone(&store), workers.clone());
+        let until_started = Mutex::new(Some(feeds.hold()));
         let pipes = Arc::new(Self {
             engine,
             stages,
             loader,
-            watcher: Watcher::default(),
+            feeds,
+            outbox,
+            record_sources,
             active: Mutex::default(),
-            stop: CancellationToken::new(),
-            workers: TaskTracker::new(),
+            workers,
         });
-        pipes.workers.spawn(Arc::clone(&pipes).supervise());
+        let supervised = Arc::clone(&pipes);
+        pipes.workers.supervise(store, move |altered| {
+            let followed = supervised.follow_catalog(altered);
+            *until_started.lock() = None;
+            followed.and(supervised.clear_away_dropped())
+        });
         pipes
     }
 
-    /// Abandons the loads under way, whose files the next start finds again, and waits for every thread.
-    pub async fn shutdown(&self) {
-        self.stop.cancel();
+    /// Abandons the loads under way, whose files the next start finds again. The workers have been stopped.
+    pub(crate) fn end_all(&self) {
         self.active.lock().drain().for_each(|(_, activity)| activity.end());
-        self.workers.close();
-        self.workers.wait().await;
     }
 
     /// Runs the statement if it is about pipes.
@@ -128,37 +121,64 @@ impl Pipes {
         })
     }
 
-    async fn supervise(self: Arc<Self>) {
-        let mut changes = self.engine.store().schema_changes();
-        loop {
-            changes.mark_unchanged();
-            let pipes = Arc::clone(&self);
-            let followed = blocking(move || pipes.follow_catalog().and(pipes.clear_away_dropped())).await;
-            if let Err(error) = &followed {
-                tracing::warn!(%error, "could not bring the pipes in step with the catalog");
+    /// The value of the function, if it is about pipes. It blocks.
+    pub(crate) fn session_function(
+        &self,
+        context: &StatementContext,
+        name: &str,
+        arguments: &Arguments,
+    ) -> Result<Option<TypedValue>> {
+        let text = match name {
+            "SYSTEM$PIPE_STATUS" => {
+                let (pipe, []) = text_arguments(name, arguments.assign(name, ["PIPE_NAME"])?)?;
+                self.status(context, pipe)?
             }
-            tokio::select! {
-                () = self.stop.cancelled() => return,
-                Ok(()) = changes.changed() => {}
-                () = tokio::time::sleep(SUPERVISOR_RETRY_DELAY), if followed.is_err() => {}
+            "SYSTEM$GET_AWS_SNS_IAM_POLICY" => {
+                let (topic, [integration]) =
+                    text_arguments(name, arguments.assign(name, ["SNS_TOPIC_ARN", "INTEGRATION"])?)?;
+                let integration = integration.map(ObjectName::parse).transpose()?.map(|name| name.name);
+                context.store().read(|reader| subscription_policy(reader, topic, integration.as_deref()))?
             }
-        }
+            _ => return Ok(None),
+        };
+        Ok(Some(TypedValue::new(SqlType::TEXT, text)))
     }
 
-    /// Starts new pipes, ends dropped ones, and has the others look at their objects again.
-    fn follow_catalog(self: &Arc<Self>) -> Result<()> {
+    /// Starts new pipes, ends dropped ones, and restarts those that have been altered.
+    fn follow_catalog(self: &Arc<Self>, foundations_altered: bool) -> Result<()> {
         let mut active = self.active.lock();
-        if self.stop.is_cancelled() {
+        if self.workers.stop.is_cancelled() {
             return Ok(());
         }
-        let mut live: HashMap<_, _> = self.engine.store().read(|reader| {
-            let objects = reader.list_all(ObjectKind::Pipe)?.into_iter();
-            objects.map(|object| Ok((object.id, Pipe::of(reader, object)?))).collect()
-        })?;
-        active.extract_if(|id, _| live.remove(id).is_none()).for_each(|(_, activity)| activity.end());
-        active.values().for_each(|activity| activity.poke());
-        for (id, pipe) in live {
-            active.insert(id, self.activate(pipe)?);
+        let _no_gap_in_routes = self.feeds.hold();
+        let reader = self.engine.store().begin_read()?;
+        let objects = reader.list_all(ObjectKind::Pipe)?;
+        let mut objects: HashMap<_, _> = objects.into_iter().map(|object| (object.id, object)).collect();
+        active.extract_if(|id, _| !objects.contains_key(id)).for_each(|(_, activity)| activity.end());
+        for (id, object) in objects.drain() {
+            let running = active.get(&id);
+            if running.is_some_and(|activity| !foundations_altered && *activity.object.lock() == object) {
+                running
+                    .into_iter()
+                    .filter(|activity| activity.is_stalled())
+                    .for_each(|activity| activity.poke());
+                continue;
+            }
+            let pipe = Pipe::of(&reader, object.clone())?;
+            match running {
+                Some(activity)
+                    if activity.pipe.name == pipe.name && activity.pipe.spec.works_as(&pipe.spec) =>
+                {
+                    *activity.object.lock() = object;
+                    activity.poke();
+                }
+                _ => {
+                    active.remove(&id).inspect(|activity| activity.end());
+                    let activity = Arc::new(Activity::new(self, pipe, object));
+                    self.activate(&activity).inspect_err(|_| activity.end())?;
+                    active.insert(id, activity);
+                }
+            }
         }
         Ok(())
     }
@@ -171,28 +191,24 @@ impl Pipes {
         dropped.into_iter().try_for_each(|pipe| store.commit(move |tx| tx.forget_pipe(pipe)).wait())
     }
 
-    fn activate(self: &Arc<Self>, pipe: Pipe) -> Result<Arc<Activity>> {
-        let activity = Arc::new(Activity {
-            pipe,
-            files: FileMail::new(Duration::from_millis(self.engine.settings().quiet_period_ms)),
-            folders: FolderMail::default(),
-            health: Mutex::default(),
-            stop: self.stop.child_token(),
-        });
-        let spawn = |name: &str, work: fn(&Self, &Arc<Activity>)| {
-            let (pipes, shared, working) = (Arc::clone(self), Arc::clone(&activity), self.workers.token());
-            let thread = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
-            let spawned = thread.spawn(move || {
-                work(&pipes, &shared);
-                drop((pipes, shared, working));
-            });
-            spawned.map_err(|error| Error::io("start a pipe's thread", error)).inspect_err(|_| activity.end())
-        };
-        spawn("pipe-runner", |pipes, activity| Runner::run(pipes, activity))?;
-        if activity.pipe.spec.auto_ingest {
-            spawn("pipe-scout", |pipes, activity| Scout::run(pipes, activity))?;
+    fn activate(self: &Arc<Self>, activity: &Arc<Activity>) -> Result<()> {
+        match &activity.pipe.spec.input {
+            Input::Records { kind, .. } => {
+                let (source, pipe) = (self.record_source(kind)?, RecordPipe::new(activity));
+                self.workers.thread("pipe-records", move || records::run(&*source, &pipe))
+            }
+            Input::Files(input) => {
+                Runner::start(self, activity, Lane::Live)?;
+                if input.auto_ingest {
+                    self.feeds.follow(Arc::new(Intake::new(self, activity)?))?;
+                }
+                Ok(())
+            }
         }
-        Ok(activity)
+    }
+
+    fn activity(&self, pipe: &Pipe) -> Option<Arc<Activity>> {
+        self.active.lock().get(&pipe.id).cloned()
     }
 
     /// Puts the notices on disk, and wakes the runner of whichever pipe now has this one's name.
@@ -202,10 +218,8 @@ impl Pipes {
         }
         self.store_notices(pipe, notices)?;
         let active = self.active.lock();
-        active
-            .values()
-            .filter(|activity| activity.pipe.key == pipe.key)
-            .for_each(|activity| activity.files.poke());
+        let heir = || active.values().find(|activity| activity.pipe.key == pipe.key);
+        active.get(&pipe.id).or_else(heir).inspect(|activity| activity.poke());
         Ok(())
     }
 
@@ -221,16 +235,24 @@ impl Pipes {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
-}
-
-/// The delay after so many failures in a row.
-fn backoff(failures: u32, longest: Duration) -> Duration {
-    Duration::from_millis(2 << failures.min(20)).min(longest)
+/// A function's first argument, which it must have, and its others. All are strings.
+fn text_arguments<'a, const ALL: usize, const OTHERS: usize>(
+    function: &str,
+    arguments: [Option<&'a TypedValue>; ALL],
+) -> Result<(&'a str, [Option<&'a str>; OTHERS])> {
+    let invalid = || Error::invalid(format_args!("{function} takes strings, and at least one."));
+    let mut texts = [None; ALL];
+    for (text, argument) in texts.iter_mut().zip(arguments) {
+        match argument.map(|argument| &argument.value) {
+            Some(Value::Text(given)) => *text = Some(given.as_str()),
+            None => {}
+            Some(_) => return Err(invalid()),
+        }
+    }
+    Ok((texts[0].ok_or_else(invalid)?, std::array::from_fn(|index| texts[index + 1])))
 }
 
 /// A time as the status and the REST reports spell it.
-fn iso(time: Timestamp) -> String {
+pub(crate) fn iso(time: Timestamp) -> String {
     format!("{time:.3}")
 }

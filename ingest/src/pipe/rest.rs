@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use moulin_storage::ledger::{HistoryFilter, HistoryOf, LoadRecord};
-use moulin_storage::pipe_queue::{Cause, Notice};
+use moulin_storage::pipe_queue::{Cause, Lane, Notice};
 use moulin_storage::{ObjectId, ObjectKind, Reader};
 use moulin_types::{Error, ErrorCode, ObjectName, Result, excerpt};
 use serde::Serialize;
 
 use super::spec::Pipe;
-use super::{Pipes, blocking, iso};
+use super::{Pipes, iso};
 
 const FILES_PER_REQUEST_MAX: usize = 5_000;
 const PATH_BYTES_MAX: usize = 1_024;
@@ -111,20 +111,23 @@ impl Pipes {
     ) -> Result<InsertedFiles> {
         check_paths(&paths)?;
         let (pipes, name) = (Arc::clone(self), pipe.to_owned());
-        blocking(move || {
-            let store = pipes.engine.store();
-            let pipe = store.read(|reader| find(reader, &name))?;
-            let selection = pipe.spec.source.selection()?;
-            let (paths, unmatched_pattern_files): (Vec<_>, _) =
-                paths.into_iter().partition(|path| selection.matches(&selection.key_of(path)));
-            let keys: Vec<_> = paths.iter().map(|path| selection.key_of(path)).collect();
-            let skipped_files = show_skipped.then(|| pipes.already_seen(&pipe, paths, &keys)).transpose()?;
-            let received_at = Timestamp::now();
-            let notice = |key| Notice { key, cause: Cause::Named, finished: true, received_at };
-            pipes.enqueue(&pipe, keys.into_iter().map(notice).collect())?;
-            Ok(InsertedFiles { unmatched_pattern_files, skipped_files })
-        })
-        .await
+        self.workers
+            .blocking(move || {
+                let store = pipes.engine.store();
+                let pipe = store.read(|reader| find(reader, &name))?;
+                let selection = pipe.files()?.source.selection()?;
+                let (paths, unmatched_pattern_files): (Vec<_>, _) =
+                    paths.into_iter().partition(|path| selection.matches(&selection.key_of(path)));
+                let keys: Vec<_> = paths.iter().map(|path| selection.key_of(path)).collect();
+                let skipped_files =
+                    show_skipped.then(|| pipes.already_seen(&pipe, paths, &keys)).transpose()?;
+                let received_at = Timestamp::now();
+                let notice =
+                    |key| Notice { key, cause: Cause::Named, lane: Lane::Live, finished: true, received_at };
+                pipes.enqueue(&pipe, keys.into_iter().map(notice).collect())?;
+                Ok(InsertedFiles { unmatched_pattern_files, skipped_files })
+            })
+            .await
     }
 
     /// The loads after `begin_mark`, or else those of the last ten minutes, oldest first.
@@ -186,19 +189,20 @@ impl Pipes {
         limit: usize,
     ) -> Result<(String, Vec<LoadRecord>)> {
         let (engine, name) = (Arc::clone(&self.engine), pipe.to_owned());
-        blocking(move || {
-            engine.store().read(|reader| {
-                let pipe = find(reader, &name)?;
-                let filter = HistoryFilter {
-                    of: HistoryOf::Pipe(pipe.key),
-                    loaded_at,
-                    after_mark,
-                    limit: limit as u64,
-                };
-                Ok((pipe.name.to_string(), reader.load_history(&filter)?))
+        self.workers
+            .blocking(move || {
+                engine.store().read(|reader| {
+                    let pipe = find(reader, &name)?;
+                    let filter = HistoryFilter {
+                        of: HistoryOf::Pipe(pipe.key),
+                        loaded_at,
+                        after_mark,
+                        limit: limit as u64,
+                    };
+                    Ok((pipe.name.to_string(), reader.load_history(&filter)?))
+                })
             })
-        })
-        .await
+            .await
     }
 
     fn already_seen(&self, pipe: &Pipe, paths: Vec<String>, keys: &[String]) -> Result<Vec<String>> {

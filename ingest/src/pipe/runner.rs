@@ -3,22 +3,26 @@
 //! A batch is whatever came in while the previous one was loading. Its rows, its ledger entries and its
 //! removal from the queue are one commit, which first checks that the pipe still exists and is not paused.
 //! A file from an event skips the queue when nothing in it is due, so it costs one commit and not two.
+//! The live lane's runner starts another for the backfill lane, for as long as that has entries.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use moulin_storage::Transaction;
-use moulin_storage::ledger::PipeKey;
-use moulin_storage::pipe_queue::{Cause, Entry, Notice};
-use moulin_types::{Error, Result};
+use moulin_storage::ledger::{LoadStatus, PipeKey};
+use moulin_storage::pipe_queue::{Cause, Entry, Lane, Notice};
+use moulin_types::{Error, ObjectName, Result};
 
+use super::activity::{Activity, Fault, Part};
 use super::source::Source;
 use super::spec::Pipe;
-use super::triage::{Readiness, readiness};
-use super::{Activity, Pipes, backoff};
-use crate::load::{Applied, FileOutcome, LoadFile, LoadPlan};
-use crate::stage::FileVersion;
+use super::triage::{Fate, Triage, triage};
+use super::{FailedFile, Pipes};
+use crate::load::{Applied, FileOutcome, FileReport, LoadFile, LoadPlan};
+use crate::workers::backoff;
 
 const BATCH_FILES_MAX: u32 = 1_000;
 /// A larger file is a batch of its own.
@@ -26,29 +30,25 @@ const BATCH_BYTES_MAX: u64 = 128 << 20;
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(5);
 
 pub(super) struct Runner<'a> {
-    pipes: &'a Pipes,
+    pipes: &'a Arc<Pipes>,
     pipe: &'a Pipe,
-    activity: &'a Activity,
+    activity: &'a Arc<Activity>,
+    lane: Lane,
     /// Halves when a whole batch fails, until the file that is to blame stands alone.
     batch_files: u32,
+    /// Turns in a row that got nowhere.
+    failures: u32,
 }
 
-/// What a commit does with an entry.
-enum Fate {
-    /// There is nothing to load, or it has been loaded; the version, if any, is now seen.
-    Done(Option<FileVersion>),
-    Wait {
-        delay: Duration,
-        observed: Option<String>,
-    },
-    Retry(Error),
-    /// There was no room for it in this batch.
-    NextBatch,
-}
-
-enum Triage {
-    Load(Option<FileVersion>),
-    Settled(Fate),
+/// How a turn ended, unless it failed.
+enum Turn {
+    /// The lane is empty, or the pipe is not running.
+    Idle,
+    Until(Instant),
+    /// Something was committed, or must be tried again at once.
+    Again,
+    /// The pipe does not compile.
+    Halted(Error),
 }
 
 /// An entry, and the URL under which the pipe remembers its file.
@@ -57,80 +57,118 @@ struct Item {
     url: String,
 }
 
-impl<'a> Runner<'a> {
-    pub(super) fn run(pipes: &'a Pipes, activity: &'a Activity) {
-        let pipe = &activity.pipe;
-        let mut runner = Self { pipes, pipe, activity, batch_files: BATCH_FILES_MAX };
-        let mut failures = 0;
-        while !activity.stop.is_cancelled() {
-            let mut notices = activity.files.take();
-            let turn = runner.turn(&mut notices);
-            let stored = if notices.is_empty() { Ok(()) } else { pipes.store_notices(pipe, notices.clone()) };
-            activity.files.put_back(if stored.is_ok() { Vec::new() } else { notices });
-            match stored.and(turn) {
-                Ok(next_turn) => {
-                    failures = 0;
-                    activity.files.wait(next_turn, true);
+impl Runner<'_> {
+    pub(super) fn start(pipes: &Arc<Pipes>, activity: &Arc<Activity>, lane: Lane) -> Result<()> {
+        let (shared, activity) = (Arc::clone(pipes), Arc::clone(activity));
+        pipes.workers.thread("pipe-runner", move || {
+            let (pipes, pipe, activity) = (&shared, &activity.pipe, &activity);
+            Runner { pipes, pipe, activity, lane, batch_files: BATCH_FILES_MAX, failures: 0 }.run();
+        })
+    }
+
+    fn run(&mut self) {
+        let (activity, part) = (self.activity, Part::Loading(self.lane));
+        let mail = if self.lane == Lane::Live { &activity.files } else { &activity.backfill_bell };
+        while !activity.stop().is_cancelled() {
+            let mut notices = mail.take();
+            let turn = self.turn(&mut notices);
+            let stored = if notices.is_empty() {
+                Ok(())
+            } else {
+                self.pipes.store_notices(self.pipe, notices.clone())
+            };
+            mail.put_back(if stored.is_ok() { Vec::new() } else { notices });
+            let turn = stored.and(turn);
+            activity.health.lock().halt =
+                if let Ok(Turn::Halted(error)) = &turn { Some(error.clone()) } else { None };
+            // Waiting for a retry mends nothing.
+            if !matches!(turn, Ok(Turn::Until(_))) {
+                activity.set_stall(part, turn.as_ref().err().cloned());
+            }
+            match turn {
+                Ok(Turn::Idle) if self.lane == Lane::Backfill => break,
+                Ok(Turn::Idle) => drop(mail.wait(None, true)),
+                Ok(Turn::Until(due)) => drop(mail.wait(Some(due), true)),
+                Ok(Turn::Again) => {
+                    self.failures = 0;
+                    mail.wait(Some(Instant::now()), true);
                 }
-                Err(error) => {
-                    if failures == 0 && !activity.stop.is_cancelled() {
-                        tracing::warn!(pipe = %pipe.name, %error, "the pipe cannot load, and will try again");
+                Ok(Turn::Halted(error)) | Err(error) => {
+                    if self.failures == 0 && !activity.stop().is_cancelled() {
+                        tracing::warn!(pipe = %self.pipe.name, %error, "the pipe cannot load, and will try again");
                     }
-                    activity.files.wait(Some(Instant::now() + backoff(failures, RETRY_DELAY_MAX)), false);
-                    failures += 1;
+                    mail.wait(Some(Instant::now() + backoff(self.failures, RETRY_DELAY_MAX)), false);
+                    self.failures += 1;
                 }
             }
+        }
+        if self.lane == Lane::Backfill {
+            // The live runner looks whether more came in meanwhile.
+            activity.is_backfilling.store(false, SeqCst);
+            activity.files.poke();
         }
     }
 
-    /// Loads at most one batch, and says when the next is due. What is left in `notices` must be queued.
-    fn turn(&mut self, notices: &mut Vec<Notice>) -> Result<Option<Instant>> {
-        let (store, key, now) = (self.pipes.engine.store(), self.pipe.key, Timestamp::now());
-        let (running, next_due) =
-            store.read(|reader| Ok((self.pipe.is_running(reader)?, reader.next_due(key)?)))?;
+    /// Loads at most one batch. What is left in `notices` must be queued.
+    fn turn(&mut self, notices: &mut Vec<Notice>) -> Result<Turn> {
+        let (store, key, lane) = (self.pipes.engine.store(), self.pipe.key, self.lane);
+        let (running, next_due, backfill_due) = store.read(|reader| {
+            Ok((
+                self.pipe.is_running(reader)?,
+                reader.next_due(key, lane)?,
+                reader.next_due(key, Lane::Backfill)?,
+            ))
+        })?;
         if !running {
-            return Ok(None);
+            return Ok(Turn::Idle);
         }
-        let entries = if notices.is_empty() {
-            store.read(|reader| reader.due_entries(key, now, self.batch_files))?
-        } else if self.may_skip_queue(notices, next_due)? {
+        let is_backfilling = &self.activity.is_backfilling;
+        if backfill_due.is_some() && !is_backfilling.swap(true, SeqCst) {
+            Self::start(self.pipes, self.activity, Lane::Backfill)
+                .inspect_err(|_| is_backfilling.store(false, SeqCst))?;
+        }
+        let entries = if !notices.is_empty() && self.may_skip_queue(notices, next_due)? {
             notices.iter().cloned().map(Entry::from).collect()
         } else {
-            self.pipes.store_notices(self.pipe, notices.clone())?;
-            notices.clear();
-            store.read(|reader| reader.due_entries(key, Timestamp::now(), self.batch_files))?
-        };
-        if entries.is_empty() {
-            if next_due.is_none() {
-                self.activity.health.lock().clear_load_faults();
+            if !notices.is_empty() {
+                self.pipes.store_notices(self.pipe, notices.clone())?;
+                notices.clear();
             }
-            let delay = |due: Timestamp| Duration::try_from(due.duration_since(now)).unwrap_or_default();
-            return Ok(next_due.map(|due| Instant::now() + delay(due)));
-        }
+            store.read(|reader| reader.due_entries(key, lane, Timestamp::now(), self.batch_files))?
+        };
+        let Some(first) = entries.first().cloned() else {
+            if next_due.or(backfill_due).is_none() {
+                self.activity.health.lock().file_fault = None;
+            }
+            let delay =
+                |due: Timestamp| Duration::try_from(due.duration_since(Timestamp::now())).unwrap_or_default();
+            return Ok(next_due.map_or(Turn::Idle, |due| Turn::Until(Instant::now() + delay(due))));
+        };
         // Compiled for each batch, so that it sees today's table and format, and the current time.
-        let (source, plan) = self.pipes.compile(self.pipe)?;
+        let (source, plan) = match self.pipes.compile(self.pipe) {
+            Ok(compiled) => compiled,
+            Err(halt) => return Ok(Turn::Halted(halt.error)),
+        };
         let count = entries.len();
-        let first = entries[0].clone();
         let loaded = catch_unwind(AssertUnwindSafe(|| self.load(&source, &plan, entries)))
             .unwrap_or_else(|_| Err(Error::internal("the load panicked")));
         match loaded {
-            Ok(true) => {
+            Ok(Some(settled)) => {
                 notices.clear();
                 self.batch_files = (self.batch_files * 2).min(BATCH_FILES_MAX);
+                self.report(&source, settled).map(|()| Turn::Again)
             }
-            Ok(false) => {}
+            Ok(None) => Ok(Turn::Again),
             Err(error) => {
-                self.activity.health.lock().stall = Some((Timestamp::now(), error.clone()));
                 self.batch_files = (count as u32 / 2).max(1);
-                if count == 1 {
+                if count == 1 && !self.activity.stop().is_cancelled() {
                     let (item, fate) = (Item::new(&source, first), Fate::Retry(error.clone()));
                     store.commit(move |tx| item.settle(tx, key, &fate)).wait()?;
                     notices.clear();
                 }
-                return Err(error);
+                Err(error)
             }
         }
-        Ok(Some(Instant::now()))
     }
 
     fn may_skip_queue(&self, notices: &[Notice], next_due: Option<Timestamp>) -> Result<bool> {
@@ -139,7 +177,7 @@ impl<'a> Runner<'a> {
         }
         self.pipes.engine.store().read(|reader| {
             for notice in notices {
-                if reader.is_deferred(self.pipe.key, &notice.key)? {
+                if reader.entry(self.pipe.key, &notice.key)?.is_some() {
                     return Ok(false);
                 }
             }
@@ -147,14 +185,18 @@ impl<'a> Runner<'a> {
         })
     }
 
-    /// False if nothing was committed because something else changed first.
-    fn load(&self, source: &Source, plan: &LoadPlan, entries: Vec<Entry>) -> Result<bool> {
+    /// `None` if nothing was committed because something else changed first.
+    fn load(
+        &self,
+        source: &Source,
+        plan: &LoadPlan,
+        entries: Vec<Entry>,
+    ) -> Result<Option<Vec<(Item, Fate)>>> {
         let mut settled = Vec::new();
         let (mut loading, mut files, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for entry in entries {
+        for (verdict, entry) in triage(self.activity, source, &entries).into_iter().zip(entries) {
             let item = Item::new(source, entry);
-            match self.triage(source, &item.entry).unwrap_or_else(|error| Triage::Settled(Fate::Retry(error)))
-            {
+            match verdict {
                 Triage::Settled(fate) => settled.push((item, fate)),
                 Triage::Load(version) => {
                     let size = version.as_ref().map_or(0, |version| version.size);
@@ -175,11 +217,11 @@ impl<'a> Runner<'a> {
             }
         }
         let prepared = (!files.is_empty())
-            .then(|| self.pipes.loader.load(plan, files, &self.activity.stop))
+            .then(|| self.pipes.loader.load(plan, files, self.activity.stop()))
             .transpose()?;
-        let pipe = self.pipe.clone();
+        let (activity, table) = (Arc::clone(self.activity), self.pipe.files()?.table.clone());
         let commit = self.pipes.engine.store().commit(move |tx| {
-            if !pipe.is_running(tx)? {
+            if !activity.pipe.is_running(tx)? {
                 return Ok(None);
             }
             let reports = match prepared.map(|prepared| prepared.apply(tx)).transpose()? {
@@ -187,65 +229,60 @@ impl<'a> Runner<'a> {
                 Some(Applied::Done(reports)) => reports,
                 None => Vec::new(),
             };
+            report_failures(&activity, tx, &table, &reports)?;
             let fates = reports.into_iter().map(|report| match report.outcome {
                 FileOutcome::Deferred(error) => Fate::Retry(error),
                 _ => Fate::Done(report.version),
             });
             settled.extend(loading.into_iter().zip(fates));
-            settled.iter().try_for_each(|(item, fate)| item.settle(tx, pipe.key, fate))?;
+            settled.iter().try_for_each(|(item, fate)| item.settle(tx, activity.pipe.key, fate))?;
             Ok(Some(settled))
         });
-        let Some(settled) = commit.wait()? else { return Ok(false) };
-        self.report(settled);
-        Ok(true)
+        commit.wait()
     }
 
-    fn triage(&self, source: &Source, entry: &Entry) -> Result<Triage> {
-        let Notice { key, cause, .. } = &entry.notice;
-        let pass_over = Ok(Triage::Settled(Fate::Done(None)));
-        // The pipe may have been replaced since the file was queued.
-        if *cause != Cause::Named && !source.selection.takes(key) {
-            return pass_over;
-        }
-        let file = match source.files().open(key) {
-            Ok(Some(file)) => file,
-            Ok(None) if *cause != Cause::Named => return pass_over,
-            Err(error) if error.is_transient() => return Err(error),
-            // The load records why.
-            Ok(None) | Err(_) => return Ok(Triage::Load(None)),
-        };
-        let version = file.version().map_err(|error| Error::io(format_args!("examine '{key}'"), error))?;
-        let store = self.pipes.engine.store();
-        if *cause == Cause::Noticed
-            && !store.read(|reader| source.is_new(reader, self.pipe.key, key, &version))?
-        {
-            return pass_over;
-        }
-        if source.location.stage.is_internal() {
-            return Ok(Triage::Load(Some(version)));
-        }
-        Ok(match readiness(entry, &*file, &version, &self.activity.files) {
-            Readiness::Whole => Triage::Load(Some(version)),
-            Readiness::Wait { delay, observed } => Triage::Settled(Fate::Wait { delay, observed }),
-        })
-    }
-
-    fn report(&self, settled: Vec<(Item, Fate)>) {
+    /// Fails if the batch shows that the bucket is out of reach: some files failed, and none got through.
+    fn report(&self, source: &Source, settled: Vec<(Item, Fate)>) -> Result<()> {
         let mut health = self.activity.health.lock();
-        health.stall = None;
+        let (mut last_error, mut got_through) = (None, !source.location.stage.is_remote());
         for (Item { entry, .. }, fate) in settled {
             match fate {
                 Fate::Retry(error) => {
-                    if entry.attempts == 0 {
+                    if entry.attempts == 0 && last_error.is_none() {
                         tracing::warn!(pipe = %self.pipe.name, file = entry.notice.key, %error, "will try again");
                     }
-                    health.file_fault = Some((Timestamp::now(), entry.notice.key, error));
+                    last_error = Some(error.clone());
+                    health.file_fault = Some((entry.notice.key, Fault::now(error)));
                 }
-                Fate::Done(_) => drop(health.file_fault.take_if(|(_, key, _)| *key == entry.notice.key)),
+                Fate::Done(_) => {
+                    got_through = true;
+                    health.file_fault.take_if(|(key, _)| *key == entry.notice.key);
+                }
                 Fate::Wait { .. } | Fate::NextBatch => {}
             }
         }
+        last_error.filter(|_| !got_through).map_or(Ok(()), Err)
     }
+}
+
+fn report_failures(
+    activity: &Activity,
+    tx: &Transaction,
+    table: &ObjectName,
+    reports: &[FileReport],
+) -> Result<()> {
+    let failed = reports.iter().filter_map(|report| match &report.outcome {
+        FileOutcome::Recorded(record) if record.status == LoadStatus::LoadFailed => Some(record),
+        _ => None,
+    });
+    let failed: Vec<_> = failed.collect();
+    failed.chunk_by(|a, b| a.stage_location == b.stage_location).try_for_each(|records| {
+        let files = records.iter().map(|record| FailedFile {
+            file_name: record.file_name.clone(),
+            first_error: record.first_error.as_ref().map(|error| error.message.clone()).unwrap_or_default(),
+        });
+        activity.report_failure(tx, table, &records[0].stage_location, files.collect())
+    })
 }
 
 impl Item {

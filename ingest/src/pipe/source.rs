@@ -2,16 +2,21 @@
 
 use moulin_storage::Reader;
 use moulin_storage::ledger::PipeKey;
-use moulin_types::Result;
+use moulin_types::{Error, Result};
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
-use crate::stage::{FileStore, FileVersion, Location, Pattern, key_below, path_below};
+use crate::stage::{FileStore, FileVersion, Location, Pattern, StagedFile, key_below, path_below};
+
+/// A listing is dealt with in pieces of this many files, and so in bounded memory.
+const FILES_AT_ONCE: usize = 2_000;
 
 /// Where a pipe read from when it was created.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct SourceSpec {
     /// The URL that the stage's keys extend.
     pub root_url: String,
+    pub is_remote: bool,
     pub prefix: String,
     pub pattern: Option<String>,
 }
@@ -44,7 +49,7 @@ impl Selection {
 
     /// Whether the pipe takes the file without a client naming it.
     pub(super) fn takes(&self, key: &str) -> bool {
-        self.matches(key) && !is_scratch(path_below(&self.prefix, key))
+        self.matches(key) && !is_scratch_below(&self.prefix, key)
     }
 }
 
@@ -63,10 +68,40 @@ impl Source {
         self.location.stage.root_url() + key
     }
 
+    /// The key prefix for a PREFIX option.
+    pub(super) fn prefix_below(&self, path: Option<&str>) -> String {
+        path.filter(|path| !path.is_empty())
+            .map_or_else(|| self.location.prefix.clone(), |path| self.selection.key_of(path))
+    }
+
+    /// Visits every file whose key starts with `prefix`, some at a time. A listing that fails on the way
+    /// still hands over what it found.
+    pub(super) fn scan(
+        &self,
+        prefix: &str,
+        cancel: &CancellationToken,
+        mut visit: impl FnMut(Vec<StagedFile>) -> Result<()>,
+    ) -> Result<()> {
+        let mut files = Vec::new();
+        let scanned = self.files().scan(prefix, &mut |file| {
+            files.push(file);
+            match files.len() {
+                _ if cancel.is_cancelled() => Err(Error::cancelled()),
+                FILES_AT_ONCE => visit(std::mem::take(&mut files)),
+                _ => Ok(()),
+            }
+        });
+        if !files.is_empty() && !cancel.is_cancelled() {
+            visit(files)?;
+        }
+        scanned
+    }
+
     /// Leaves out the time of the last change, so that neither a rename nor `chmod` makes an old file new.
     pub(super) fn baseline_stamp(&self, key: &str, version: &FileVersion) -> String {
         let file = version.identity.clone().unwrap_or_else(|| self.url(key));
-        format!("{file}:{:x}:{:x}", version.size, version.modified.as_nanosecond())
+        let etag = version.etag.as_deref().unwrap_or_default();
+        format!("{file}:{:x}:{:x}{etag}", version.size, version.modified.as_nanosecond())
     }
 
     /// Whether this version of the file is new to the pipe.
@@ -82,8 +117,8 @@ impl Source {
     }
 }
 
-/// Whether a path is one that writers use for unfinished files or for their own bookkeeping.
-fn is_scratch(path: &str) -> bool {
+/// Whether a key's path below `prefix` is one that writers use for unfinished files or their own bookkeeping.
+pub fn is_scratch_below(prefix: &str, key: &str) -> bool {
     const FOLDERS: [&str; 4] = ["_temporary", "_spark_metadata", "_delta_log", "__macosx"];
     const NAMES: [&str; 5] = ["_success", "_metadata", "_common_metadata", "thumbs.db", "desktop.ini"];
     const STARTS: [&str; 4] = [".", "~$", "_started_", "_committed_"];
@@ -100,7 +135,7 @@ fn is_scratch(path: &str) -> bool {
         ".swp",
         "~",
     ];
-    let path = path.to_ascii_lowercase();
+    let path = path_below(prefix, key).to_ascii_lowercase();
     let (folders, name) = path.rsplit_once('/').unwrap_or(("", &path));
     folders.split('/').any(|folder| folder.starts_with('.') || FOLDERS.contains(&folder))
         || NAMES.contains(&name)

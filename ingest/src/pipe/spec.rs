@@ -1,9 +1,10 @@
 //! A pipe as the catalog keeps it, and as it turns out against today's stage, format and table.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use moulin_engine::StatementContext;
-use moulin_sql::parse_copy;
+use moulin_engine::{Engine, StatementContext};
+use moulin_sql::{CopyInto, parse_copy};
 use moulin_storage::ledger::{PipeKey, PipeRef};
 use moulin_storage::{Object, ObjectId, ObjectKind, Reader};
 use moulin_types::{Error, ErrorCode, ObjectName, Result};
@@ -11,17 +12,39 @@ use serde::{Deserialize, Serialize};
 
 use super::Pipes;
 use super::source::{Source, SourceSpec};
+use crate::feed::{Channel, ChannelSpec, Feed};
 use crate::load::{LoadPlan, Origin};
 use crate::stage::Location;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct PipeSpec {
     /// The COPY statement as typed. Its names are resolved in the pipe's own schema, for each batch.
     pub copy: String,
-    pub source: SourceSpec,
-    pub auto_ingest: bool,
-    pub reconcile_interval: Duration,
+    pub input: Input,
+    pub error_integration: Option<String>,
     pub paused: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Input {
+    Files(FileInput),
+    /// DATA_SOURCE's TYPE and INTEGRATION.
+    Records {
+        kind: String,
+        integration: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct FileInput {
+    pub source: SourceSpec,
+    /// Fully qualified.
+    pub table: ObjectName,
+    pub auto_ingest: bool,
+    pub channel: ChannelSpec,
+    pub reconcile_interval: Duration,
+    /// ON_FILE_CHANGE = APPEND
+    pub appends_changed_files: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +70,37 @@ impl From<Halt> for Error {
     }
 }
 
+impl PipeSpec {
+    /// Whether threads that were started for one will do for the other.
+    pub(super) fn works_as(&self, other: &Self) -> bool {
+        (&self.copy, &self.input, &self.error_integration)
+            == (&other.copy, &other.input, &other.error_integration)
+    }
+}
+
+impl Input {
+    /// As SHOW PIPES gives it.
+    pub(super) fn kind(&self) -> &str {
+        match self {
+            Self::Files(_) => "STAGE",
+            Self::Records { kind, .. } => kind,
+        }
+    }
+
+    pub(super) fn integration(&self) -> Option<&str> {
+        match self {
+            Self::Files(input) => input.channel.integration.as_deref(),
+            Self::Records { integration, .. } => integration.as_deref(),
+        }
+    }
+}
+
+impl FileInput {
+    pub(super) fn feed(&self, location: Location) -> Feed {
+        Feed { location, channel: self.channel.clone() }
+    }
+}
+
 impl Pipe {
     pub(super) fn of(reader: &Reader, object: Object) -> Result<Self> {
         Ok(Self {
@@ -58,17 +112,32 @@ impl Pipe {
         })
     }
 
-    /// Whether the pipe, as the reader sees it, is neither dropped, replaced nor paused.
+    pub(super) fn reference(&self) -> PipeRef {
+        PipeRef { key: self.key, name: self.name.clone() }
+    }
+
+    /// Fails for a pipe that loads records.
+    pub(super) fn files(&self) -> Result<&FileInput> {
+        match &self.spec.input {
+            Input::Files(input) => Ok(input),
+            Input::Records { .. } => {
+                Err(Error::invalid(format_args!("Pipe {} loads records, and has no files.", self.name)))
+            }
+        }
+    }
+
+    /// Whether the pipe, as the reader sees it, is neither dropped, replaced, altered nor paused.
     pub(super) fn is_running(&self, reader: &Reader) -> Result<bool> {
         let spec = reader.object(self.id)?.map(|object| object.definition::<PipeSpec>()).transpose()?;
-        Ok(spec.is_some_and(|spec| !spec.paused))
+        Ok(spec.is_some_and(|spec| !spec.paused && spec.works_as(&self.spec)))
     }
 
     /// The baseline says nothing of another folder. A new internal stage needs none: it starts empty.
     fn source_at(&self, location: Location) -> Result<Source, Halt> {
-        let original = &self.spec.source.root_url;
-        let current = location.stage.root_url();
-        if current != *original && !location.stage.is_internal() {
+        let spec = &self.files().map_err(uncompilable)?.source;
+        let (original, current) =
+            (spec.root_url.clone() + &spec.prefix, location.stage.root_url() + &location.prefix);
+        if current != original && !location.stage.is_internal() {
             let message =
                 format!("The stage now leads to {current}, not {original}. Replace the pipe to follow it.");
             return Err(Halt {
@@ -76,23 +145,21 @@ impl Pipe {
                 error: Error::new(ErrorCode::Invalid, message),
             });
         }
-        let selection = self.spec.source.selection().map_err(uncompilable)?;
-        Ok(Source { location, selection })
+        Ok(Source { location, selection: spec.selection().map_err(uncompilable)? })
     }
 }
 
-impl Pipes {
-    pub(super) fn context(&self, pipe: &ObjectName, owner: &str) -> StatementContext {
-        let (database, schema) = (pipe.database.as_deref(), pipe.schema.as_deref());
-        self.engine.background_context(database.unwrap_or_default(), schema.unwrap_or_default(), owner)
-    }
+pub(super) fn context_of(engine: &Arc<Engine>, pipe: &ObjectName, owner: &str) -> StatementContext {
+    let (database, schema) = (pipe.database.as_deref(), pipe.schema.as_deref());
+    engine.background_context(database.unwrap_or_default(), schema.unwrap_or_default(), owner)
+}
 
+impl Pipes {
     /// The pipe's files, which can be watched and queued even while its table is missing.
     pub(super) fn source(&self, pipe: &Pipe) -> Result<Source, Halt> {
-        let copy = parse_copy(&pipe.spec.copy).map_err(uncompilable)?;
-        let from = copy.location().map_err(uncompilable)?;
+        let (copy, context) = self.statement(pipe)?;
         let location =
-            self.stages.resolve(&self.context(&pipe.name, &pipe.owner), from).map_err(|error| {
+            self.stages.resolve(&context, copy.location().map_err(uncompilable)?).map_err(|error| {
                 let state = match error.code() {
                     ErrorCode::NotFound => "STOPPED_STAGE_DROPPED",
                     ErrorCode::TableNotFound => "STOPPED_MISSING_TABLE",
@@ -103,15 +170,18 @@ impl Pipes {
         pipe.source_at(location)
     }
 
+    /// How an AUTO_INGEST pipe hears of files, if that can be told.
+    pub(super) fn channel(&self, pipe: &Pipe) -> Option<Channel> {
+        let input = pipe.files().ok().filter(|input| input.auto_ingest)?;
+        self.feeds.channel(&input.feed(self.source(pipe).ok()?.location)).ok()
+    }
+
     pub(super) fn compile(&self, pipe: &Pipe) -> Result<(Source, LoadPlan), Halt> {
-        let copy = parse_copy(&pipe.spec.copy).map_err(uncompilable)?;
-        let context = self.context(&pipe.name, &pipe.owner);
-        let origin = Origin::Pipe(PipeRef { key: pipe.key, name: pipe.name.clone() });
-        match LoadPlan::compile(&context, &self.stages, &copy, origin) {
+        let (copy, context) = self.statement(pipe)?;
+        match LoadPlan::compile(&context, &self.stages, &copy, Origin::Pipe(pipe.reference())) {
             Ok(plan) => Ok((pipe.source_at(plan.location().clone())?, plan)),
             Err(error) => {
-                let table = context.resolve(ObjectKind::Table, &copy.table);
-                table.map_err(|error| Halt { state: "STOPPED_MISSING_TABLE", error })?;
+                check_table(&context, &copy)?;
                 self.source(pipe)?;
                 Err(match error.code() {
                     ErrorCode::NotFound => Halt { state: "STOPPED_FILE_FORMAT_DROPPED", error },
@@ -120,6 +190,39 @@ impl Pipes {
             }
         }
     }
+
+    /// Whether everything that the pipe names is there and fits.
+    pub(super) fn check(&self, pipe: &Pipe) -> Result<(), Halt> {
+        match &pipe.spec.input {
+            Input::Files(input) => {
+                let (source, _) = self.compile(pipe)?;
+                let channel = self.feeds.channel(&input.feed(source.location));
+                channel
+                    .map(drop)
+                    .map_err(|error| Halt { state: "STOPPED_NOTIFICATION_INTEGRATION_DROPPED", error })
+            }
+            Input::Records { kind, .. } => {
+                let (copy, context) = self.statement(pipe)?;
+                check_table(&context, &copy)?;
+                let checked = self
+                    .record_source(kind)
+                    .and_then(|source| source.check(&context, &pipe.reference(), &copy));
+                checked.map_err(uncompilable)
+            }
+        }
+    }
+
+    fn statement(&self, pipe: &Pipe) -> Result<(CopyInto, StatementContext), Halt> {
+        Ok((
+            parse_copy(&pipe.spec.copy).map_err(uncompilable)?,
+            context_of(&self.engine, &pipe.name, &pipe.owner),
+        ))
+    }
+}
+
+fn check_table(context: &StatementContext, copy: &CopyInto) -> Result<(), Halt> {
+    let table = context.resolve(ObjectKind::Table, &copy.table);
+    table.map(drop).map_err(|error| Halt { state: "STOPPED_MISSING_TABLE", error })
 }
 
 fn uncompilable(error: Error) -> Halt {

@@ -2,96 +2,134 @@
 
 use jiff::Timestamp;
 use moulin_engine::StatementContext;
-use moulin_storage::ObjectKind;
-use moulin_types::{Error, ObjectName, Result};
-use serde::Serialize;
+use moulin_storage::pipe_queue::Lane;
+use moulin_storage::{ObjectKind, Reader};
+use moulin_types::{ErrorCode, ObjectName, Result};
+use serde_json::{Map, Value};
 
-use super::spec::Pipe;
-use super::{Pipes, iso};
+use super::activity::{Activity, Fault};
+use super::spec::{FileInput, Input, Pipe};
+use super::{Pipes, RecordPipe, iso};
+use crate::feed::Channel;
 use crate::stage::path_below;
 
-/// What a pipe's threads have met since the server started.
-#[derive(Clone, Default)]
-pub(super) struct Health {
-    /// A whole batch failed, and none has committed since.
-    pub stall: Option<(Timestamp, Error)>,
-    /// The key of a file that is being retried while the others load.
-    pub file_fault: Option<(Timestamp, String, Error)>,
-    pub watch_fault: Option<Error>,
-}
+/// Keys that do not apply are left out.
+#[derive(Default)]
+struct Status(Map<String, Value>);
 
-impl Health {
-    pub(super) fn clear_load_faults(&mut self) {
-        (self.stall, self.file_fault) = (None, None);
+impl Status {
+    fn add(&mut self, key: &str, value: impl Into<Value>) {
+        match value.into() {
+            Value::Null => {}
+            value => drop(self.0.insert(key.to_owned(), value)),
+        }
     }
-}
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Status {
-    execution_state: &'static str,
-    pending_file_count: u64,
-    #[serde(flatten)]
-    details: serde_json::Map<String, serde_json::Value>,
+    fn add_time(&mut self, key: &str, time: impl Into<Option<Timestamp>>) {
+        self.add(key, time.into().map(iso));
+    }
 }
 
 impl Pipes {
-    /// The status of the pipe of this name, as JSON. It blocks.
-    pub fn status(&self, context: &StatementContext, name: &str) -> Result<String> {
+    /// The status of the pipe of this name, as JSON.
+    pub(super) fn status(&self, context: &StatementContext, name: &str) -> Result<String> {
         let (store, name) = (self.engine.store(), ObjectName::parse(name)?);
         let pipe =
             store.read(|reader| Pipe::of(reader, context.resolve_in(reader, ObjectKind::Pipe, &name)?))?;
-        let activity = self.active.lock().get(&pipe.id).cloned();
+        let activity = self.activity(&pipe);
+        let mut status = Status::default();
         // Notices only move from memory to the queue, so counting in this order misses none.
-        let unqueued = activity.as_ref().map_or(0, |activity| activity.files.pending());
-        let (queued, oldest, last_load) = store.read(|reader| {
-            Ok((
-                reader.queue_length(pipe.key)?,
-                reader.oldest_entry(pipe.key)?,
-                reader.last_pipe_load(pipe.key)?,
-            ))
-        })?;
-        let health = activity.as_ref().map(|activity| activity.health.lock().clone()).unwrap_or_default();
-        let halt = self.compile(&pipe).err();
-        let execution_state = match (&halt, &health.stall) {
+        let unqueued = activity.as_ref().map(|activity| activity.files.pending()).unwrap_or_default();
+        store.read(|reader| add_progress(&mut status, reader, &pipe, unqueued))?;
+        self.add_state(&mut status, &pipe, activity.as_deref());
+        match (&pipe.spec.input, &activity) {
+            (Input::Files(input), _) if input.auto_ingest => {
+                self.add_channel(&mut status, &pipe, input, activity.as_deref())
+            }
+            (Input::Records { kind, .. }, Some(activity)) => {
+                self.record_source(kind)?.status(&RecordPipe::new(activity), &mut status.0)?;
+            }
+            _ => {}
+        }
+        Ok(Value::Object(status.0).to_string())
+    }
+
+    fn add_state(&self, status: &mut Status, pipe: &Pipe, activity: Option<&Activity>) {
+        let (halt, stall) = (self.check(pipe).err(), activity.and_then(Activity::stall));
+        let state = match (&halt, &stall) {
             _ if pipe.spec.paused => "PAUSED",
             (Some(halt), _) => halt.state,
+            (None, Some(stall)) if stall.error.code() == ErrorCode::CloudDenied => {
+                "STALLED_STAGE_PERMISSION_ERROR"
+            }
             (None, Some(_)) => "STALLED_EXECUTION_ERROR",
             (None, None) => "RUNNING",
         };
-
-        let mut details = serde_json::Map::new();
-        let mut add = |key: &str, text: String| details.insert(key.to_owned(), text.into());
-        let path = |key: &str| path_below(&pipe.spec.source.prefix, key).to_owned();
-        if let Some(entry) = oldest {
-            add("oldestPendingFilePath", path(&entry.notice.key));
-            add("oldestFileTimestamp", iso(entry.notice.received_at));
-        }
-        if let Some(load) = last_load {
-            add("lastIngestedFilePath", load.file_name);
-            add("lastIngestedTimestamp", iso(load.loaded_at));
-        }
-        if pipe.spec.auto_ingest {
-            let channel = if health.watch_fault.is_some() { "listing" } else { "file system events" };
-            add("notificationChannelName", channel.to_owned());
-        }
-        if let Some(error) = health.watch_fault {
-            add("channelErrorMessage", error.to_string());
-        }
-        if let Some((time, key)) = activity.and_then(|activity| activity.files.last_notice()) {
-            add("lastForwardedFilePath", path(&key));
-            add("lastForwardedMessageTimestamp", iso(time));
-            add("lastReceivedMessageTimestamp", iso(time));
-        }
+        status.add("executionState", state);
+        let file_fault = || activity?.health.lock().file_fault.clone().map(|(_, fault)| fault);
         if let Some(halt) = halt {
-            add("error", halt.error.to_string());
-        } else if let Some((time, error)) =
-            health.stall.or(health.file_fault.map(|(time, _, error)| (time, error)))
-        {
-            add("error", error.to_string());
-            add("lastPipeErrorTimestamp", iso(time));
+            status.add("error", halt.error.message());
+        } else if let Some(Fault { at, error }) = stall.or_else(file_fault) {
+            status.add("error", error.message());
+            status.add_time("lastPipeErrorTimestamp", at);
         }
-        let status = Status { execution_state, pending_file_count: queued + unqueued as u64, details };
-        serde_json::to_string(&status).map_err(Error::internal)
     }
+
+    fn add_channel(&self, status: &mut Status, pipe: &Pipe, input: &FileInput, activity: Option<&Activity>) {
+        let feed = activity.map(|activity| activity.post.health.lock().clone()).unwrap_or_default();
+        let channel = self.channel(pipe);
+        let name = channel.as_ref().map(|channel| match channel {
+            Channel::FileSystem if feed.scout_fault.is_none() => "file system events".to_owned(),
+            _ => channel.queue_name().unwrap_or_else(|| "listing".to_owned()),
+        });
+        status.add("notificationChannelName", name);
+        status.add_time("lastListingTimestamp", feed.listed_at);
+        if let Some((time, key)) = activity.and_then(|activity| activity.files.last_notice()) {
+            status.add("lastForwardedFilePath", path_below(&input.source.prefix, &key));
+            status.add_time("lastForwardedMessageTimestamp", time);
+            status.add_time("lastReceivedMessageTimestamp", time);
+        }
+        let mut fault = feed.queue_fault.or(feed.scout_fault);
+        if let Some(queue) = channel.and_then(|channel| self.feeds.queue_health(&channel)) {
+            status.add_time("lastPulledFromChannelTimestamp", queue.pulled_at);
+            status.add_time("lastReceivedMessageTimestamp", queue.received_at);
+            status.add("numOutstandingMessagesOnChannel", queue.backlog);
+            status.add("numJunkMessagesOnChannel", queue.junk);
+            status.add("numUnmatchedEventsOnChannel", queue.unmatched);
+            fault = fault.or(queue.delete_fault);
+        }
+        status.add("channelErrorMessage", fault.map(|error| error.to_string()));
+    }
+}
+
+fn add_progress(status: &mut Status, reader: &Reader, pipe: &Pipe, unqueued: usize) -> Result<()> {
+    let backfill = reader.queue_length(pipe.key, Lane::Backfill)?;
+    status.add("pendingFileCount", unqueued as u64 + reader.queue_length(pipe.key, Lane::Live)? + backfill);
+    if let Ok(input) = pipe.files() {
+        status.add("pendingBackfillFileCount", Some(backfill).filter(|count| *count > 0));
+        let oldest = reader.oldest_entry(pipe.key)?.map(|entry| entry.notice);
+        let waited =
+            oldest.as_ref().map(|notice| Timestamp::now().duration_since(notice.received_at).as_millis());
+        status.add("lagSeconds", waited.unwrap_or(0).max(0) as f64 / 1e3);
+        status.add(
+            "oldestPendingFilePath",
+            oldest.as_ref().map(|notice| path_below(&input.source.prefix, &notice.key)),
+        );
+        status.add_time("oldestFileTimestamp", oldest.map(|notice| notice.received_at));
+    }
+    if let Some(load) = reader.last_pipe_load(pipe.key)? {
+        status.add("lastIngestedFilePath", load.file_name);
+        status.add_time("lastIngestedTimestamp", load.loaded_at);
+    }
+    if let Some(failure) = reader.last_failure(pipe.key)? {
+        status.add("lastFailedFilePath", failure.file_name);
+        status.add("lastFailedFileError", failure.error);
+        status.add_time("lastFailedFileTimestamp", failure.at);
+    }
+    if pipe.spec.error_integration.is_some() {
+        let (count, error) = reader.unsent_letters(pipe.key)?;
+        status.add("pendingErrorNotificationCount", count);
+        status.add("errorNotificationMessage", error);
+    }
+    Ok(())
 }

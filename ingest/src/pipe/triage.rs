@@ -1,18 +1,121 @@
-//! Decides whether a queued file is whole and should load now.
+//! Decides which queued files are new and whole, and so load now.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 use std::time::Duration;
 
 use moulin_storage::pipe_queue::{Cause, Entry};
+use moulin_types::{Error, Result};
 
-use super::backoff;
+use super::activity::Activity;
 use super::mailbox::FileMail;
-use crate::stage::{FileVersion, OpenFile, Writer};
+use super::source::Source;
+use crate::cloud::Cloud;
+use crate::stage::{FileVersion, Writer};
+use crate::workers::backoff;
 
+/// A bucket is asked about this many files at once.
+const REQUESTS_MAX: usize = 32;
 /// A close usually ends the wait sooner, through its event.
 const RECHECK_DELAY_MAX: Duration = Duration::from_secs(2);
 
+/// What a commit does with an entry.
+pub(super) enum Fate {
+    /// There is nothing to load, or it has been loaded; the version, if any, is now seen.
+    Done(Option<FileVersion>),
+    Wait {
+        delay: Duration,
+        observed: Option<String>,
+    },
+    Retry(Error),
+    /// There was no room for it in this batch.
+    NextBatch,
+}
+
+pub(super) enum Triage {
+    Load(Option<FileVersion>),
+    Settled(Fate),
+}
+
+/// A verdict for each entry.
+pub(super) fn triage(activity: &Activity, source: &Source, entries: &[Entry]) -> Vec<Triage> {
+    let examine =
+        |entry| examine(activity, source, entry).unwrap_or_else(|error| Triage::Settled(Fate::Retry(error)));
+    if !source.location.stage.is_remote() || entries.len() == 1 {
+        return entries.iter().map(examine).collect();
+    }
+    let (next, failed, answered) = (AtomicUsize::new(0), AtomicUsize::new(0), AtomicUsize::new(0));
+    let work = || {
+        let mut verdicts = Vec::new();
+        // A bucket that fails every request is not asked about the rest.
+        while (answered.load(Relaxed) > 0 || failed.load(Relaxed) < REQUESTS_MAX)
+            && !activity.stop().is_cancelled()
+            && let index = next.fetch_add(1, Relaxed)
+            && let Some(entry) = entries.get(index)
+        {
+            let verdict = examine(entry);
+            if matches!(verdict, Triage::Settled(Fate::Retry(_))) { &failed } else { &answered }
+                .fetch_add(1, Relaxed);
+            verdicts.push((index, verdict));
+        }
+        verdicts
+    };
+    let mut verdicts: Vec<_> = entries.iter().map(|_| Triage::Settled(Fate::NextBatch)).collect();
+    thread::scope(|scope| {
+        // Without more threads it is only slower.
+        let spawn = |_| thread::Builder::new().name("pipe-triage".into()).spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (1..entries.len().min(REQUESTS_MAX)).map_while(spawn).collect();
+        let own = work();
+        for (index, verdict) in
+            helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_default()).chain(own)
+        {
+            verdicts[index] = verdict;
+        }
+    });
+    verdicts
+}
+
+fn examine(activity: &Activity, source: &Source, entry: &Entry) -> Result<Triage> {
+    let (key, cause) = (&entry.notice.key, entry.notice.cause);
+    let pass_over = Ok(Triage::Settled(Fate::Done(None)));
+    // The pipe may have been replaced since the file was queued.
+    if cause != Cause::Named && !source.selection.takes(key) {
+        return pass_over;
+    }
+    let (version, writer) = match look_at(source, key) {
+        Ok(Some(found)) => found,
+        Ok(None) if cause != Cause::Named => return pass_over,
+        Err(error) if error.is_transient() => return Err(error),
+        // The load records why.
+        Ok(None) | Err(_) => return Ok(Triage::Load(None)),
+    };
+    let store = activity.engine.store();
+    if cause == Cause::Noticed
+        && !store.read(|reader| source.is_new(reader, activity.pipe.key, key, &version))?
+    {
+        return pass_over;
+    }
+    Ok(match writer.map_or(Readiness::Whole, |writer| readiness(entry, writer, &version, &activity.files)) {
+        Readiness::Whole => Triage::Load(Some(version)),
+        Readiness::Wait { delay, observed } => Triage::Settled(Fate::Wait { delay, observed }),
+    })
+}
+
+/// The file's version, and word of its writer unless its store only ever shows whole files.
+fn look_at(source: &Source, key: &str) -> Result<Option<(FileVersion, Option<Writer>)>> {
+    let stage = &source.location.stage;
+    if stage.is_internal() || stage.is_remote() {
+        // Azure's data lakes and append blobs show a file while it is being written.
+        let writer = stage.bucket().filter(|bucket| bucket.cloud == Cloud::Azure).map(|_| Writer::Unknown);
+        return Ok(source.files().stat(key)?.map(|version| (version, writer)));
+    }
+    let Some(file) = source.files().open(key)? else { return Ok(None) };
+    let version = file.version().map_err(|error| Error::io(format_args!("examine '{key}'"), error))?;
+    Ok(Some((version, Some(file.writer()))))
+}
+
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Readiness {
+enum Readiness {
     Whole,
     /// Look again after `delay`. A file whose stamp is then still `observed` has been quiet.
     Wait {
@@ -21,17 +124,12 @@ pub(super) enum Readiness {
     },
 }
 
-/// `version` must be taken before the call: a file that still has it was whole when no writer was found.
-pub(super) fn readiness(
-    entry: &Entry,
-    file: &dyn OpenFile,
-    version: &FileVersion,
-    mail: &FileMail,
-) -> Readiness {
+/// `version` must be taken before `writer`: a file that still has it was whole when no writer was found.
+fn readiness(entry: &Entry, writer: Writer, version: &FileVersion, mail: &FileMail) -> Readiness {
     let notice = &entry.notice;
     let announced = notice.cause == Cause::Named;
     let still_open = Readiness::Wait { delay: backoff(entry.attempts, RECHECK_DELAY_MAX), observed: None };
-    match file.writer() {
+    match writer {
         Writer::Present => return still_open,
         Writer::Unknown if mail.is_being_written(&notice.key) => return still_open,
         _ if announced => return Readiness::Whole,
@@ -51,41 +149,20 @@ pub(super) fn readiness(
 
 #[cfg(test)]
 mod tests {
-    use std::io;
-
     use jiff::Timestamp;
-    use moulin_storage::pipe_queue::Notice;
+    use moulin_storage::pipe_queue::{Lane, Notice};
 
     use super::*;
 
     const QUIET: Duration = Duration::from_secs(7);
 
-    impl OpenFile for Writer {
-        fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<usize> {
-            Ok(0)
-        }
-
-        fn version(&self) -> io::Result<FileVersion> {
-            Ok(version(0))
-        }
-
-        fn writer(&self) -> Writer {
-            *self
-        }
-    }
-
     fn version(size: u64) -> FileVersion {
-        FileVersion {
-            size,
-            modified: Timestamp::UNIX_EPOCH,
-            changed: Timestamp::UNIX_EPOCH,
-            identity: None,
-            etag: None,
-        }
+        FileVersion::of_object(size, Timestamp::UNIX_EPOCH, "etag")
     }
 
     fn entry(cause: Cause, finished: bool) -> Entry {
-        Notice { key: "a".into(), cause, finished, received_at: Timestamp::UNIX_EPOCH }.into()
+        Notice { key: "a".into(), cause, lane: Lane::Live, finished, received_at: Timestamp::UNIX_EPOCH }
+            .into()
     }
 
     #[test]
@@ -93,11 +170,11 @@ mod tests {
         let mail = FileMail::new(QUIET);
         let mut entry = entry(Cause::Named, true);
         entry.observed = Some(version(3).stamp());
-        assert_ne!(readiness(&entry, &Writer::Present, &version(3), &mail), Readiness::Whole);
-        assert_eq!(readiness(&entry, &Writer::Unknown, &version(3), &mail), Readiness::Whole);
+        assert_ne!(readiness(&entry, Writer::Present, &version(3), &mail), Readiness::Whole);
+        assert_eq!(readiness(&entry, Writer::Unknown, &version(3), &mail), Readiness::Whole);
         mail.touched("a".into(), true);
-        assert_ne!(readiness(&entry, &Writer::Unknown, &version(3), &mail), Readiness::Whole);
-        assert_eq!(readiness(&entry, &Writer::Absent, &version(3), &mail), Readiness::Whole);
+        assert_ne!(readiness(&entry, Writer::Unknown, &version(3), &mail), Readiness::Whole);
+        assert_eq!(readiness(&entry, Writer::Absent, &version(3), &mail), Readiness::Whole);
     }
 
     #[test]
@@ -105,13 +182,13 @@ mod tests {
         let mail = FileMail::new(QUIET);
         let quiet_wait = |size| Readiness::Wait { delay: QUIET, observed: Some(version(size).stamp()) };
         let mut listed = entry(Cause::Noticed, false);
-        assert_eq!(readiness(&listed, &Writer::Unknown, &version(3), &mail), quiet_wait(3));
+        assert_eq!(readiness(&listed, Writer::Unknown, &version(3), &mail), quiet_wait(3));
         listed.observed = Some(version(3).stamp());
-        assert_eq!(readiness(&listed, &Writer::Unknown, &version(4), &mail), quiet_wait(4));
-        assert_eq!(readiness(&listed, &Writer::Unknown, &version(3), &mail), Readiness::Whole);
+        assert_eq!(readiness(&listed, Writer::Unknown, &version(4), &mail), quiet_wait(4));
+        assert_eq!(readiness(&listed, Writer::Unknown, &version(3), &mail), Readiness::Whole);
 
         let closed = entry(Cause::Noticed, true);
-        assert_eq!(readiness(&closed, &Writer::Unknown, &version(3), &mail), Readiness::Whole);
-        assert_eq!(readiness(&closed, &Writer::Absent, &version(0), &mail), quiet_wait(0));
+        assert_eq!(readiness(&closed, Writer::Unknown, &version(3), &mail), Readiness::Whole);
+        assert_eq!(readiness(&closed, Writer::Absent, &version(0), &mail), quiet_wait(0));
     }
 }

@@ -12,6 +12,7 @@ from harness.services.gcs import FakeGcs
 from harness.services.kafka import Kafka
 from harness.services.process import Service
 from harness.services.proxy import FaultProxy, HttpMock
+from harness.services.pubsub import PubSub
 from harness.services.registry import SchemaRegistry
 
 S = TypeVar("S", bound=Service)
@@ -54,6 +55,13 @@ def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
 def registry() -> Iterator[SchemaRegistry]:
     with SchemaRegistry() as mock:
         yield mock
+
+
+@pytest.fixture(scope="session")
+def pubsub(tmp_path_factory: pytest.TempPathFactory) -> Iterator[PubSub]:
+    if not PubSub.is_installed():
+        pytest.skip("the Pub/Sub emulator is not installed: run `gcloud components install pubsub-emulator`")
+    yield from run_service(PubSub, tmp_path_factory)
 
 
 @pytest.fixture

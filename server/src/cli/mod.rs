@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; logs, prompts and errors to standard error.
 
 mod client;
+mod connect_bucket;
 mod demo;
 mod output;
 mod sql;
@@ -22,6 +23,8 @@ use crate::server::Server;
 #[derive(Parser)]
 #[command(name = "moulin", version, about)]
 enum Command {
+    /// Have an S3 bucket announce its files to an SQS queue, keeping its other notifications
+    ConnectBucket(connect_bucket::Arguments),
     /// Start a server and a sample pipeline, and watch rows arrive
     Demo(demo::Arguments),
     /// Run the server
@@ -80,6 +83,9 @@ fn run(command: Command) -> Result<ExitCode> {
         .build()?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::ConnectBucket(arguments) => {
+                connect_bucket::run(arguments).await.map(|()| ExitCode::SUCCESS)
+            }
             Command::Demo(arguments) => demo::run(arguments).await.map(|()| ExitCode::SUCCESS),
             Command::Serve(arguments) => serve(arguments).await.map(|()| ExitCode::SUCCESS),
             Command::Sql(arguments) => sql::run(arguments).await,

@@ -4,13 +4,17 @@
 //! of it to the pipe's table. Every notice of a file bumps its entry's counter, and a commit removes or
 //! defers only the counter that it read, so a file that changes while it loads is looked at again.
 
+mod outbox;
 #[cfg(test)]
 mod tests;
 
 use jiff::Timestamp;
 use moulin_types::Result;
+use serde::{Deserialize, Serialize};
 
-use crate::catalog::sql::{Row, integer_cell};
+pub use outbox::Letter;
+
+use crate::catalog::sql::{Json, Row, integer_cell, to_json};
 use crate::ledger::PipeKey;
 use crate::{ObjectId, Reader, Transaction};
 
@@ -29,11 +33,31 @@ integer_cell!(Cause, |cause| cause as i64, |number| {
     [Cause::Noticed, Cause::Refreshed, Cause::Named].into_iter().find(|cause| *cause as i64 == number)
 });
 
+/// The two lanes load side by side, so that a backlog delays no new file. Of both, an entry keeps `Live`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Live,
+    Backfill,
+}
+
+integer_cell!(Lane, |lane| lane as i64, |number| {
+    [Lane::Live, Lane::Backfill].into_iter().find(|lane| *lane as i64 == number)
+});
+
+/// The latest load of a pipe that failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastFailure {
+    pub at: Timestamp,
+    pub file_name: String,
+    pub error: String,
+}
+
 /// Word that a file may need loading.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     pub key: String,
     pub cause: Cause,
+    pub lane: Lane,
     /// Whether the notice also says that the file's writer is done.
     pub finished: bool,
     pub received_at: Timestamp,
@@ -58,8 +82,13 @@ impl From<Notice> for Entry {
 
 impl Entry {
     fn from_row(row: &Row) -> Result<Self> {
-        let notice =
-            Notice { key: row.get(0)?, cause: row.get(1)?, finished: row.get(2)?, received_at: row.get(3)? };
+        let notice = Notice {
+            key: row.get(0)?,
+            cause: row.get(1)?,
+            lane: row.get(7)?,
+            finished: row.get(2)?,
+            received_at: row.get(3)?,
+        };
         Ok(Self { notice, counter: row.get(4)?, attempts: row.get(5)?, observed: row.get(6)? })
     }
 }
@@ -67,7 +96,7 @@ impl Entry {
 macro_rules! select_entries {
     ($rest:literal) => {
         concat!(
-            "SELECT file_key, cause, finished, received_at, counter, attempts, observed \
+            "SELECT file_key, cause, finished, received_at, counter, attempts, observed, lane \
              FROM pipe_entries WHERE pipe_key = ?1 ",
             $rest
         )
@@ -78,7 +107,7 @@ macro_rules! insert_entry {
     ($on_conflict:literal) => {
         concat!(
             "INSERT INTO pipe_entries (pipe_key, file_key, counter, cause, finished, received_at, due_at, \
-             attempts, observed) VALUES (?1, ?2, 1, ?3, ?4, ?5, ?6, ?7, ?8) \
+             attempts, observed, lane) VALUES (?1, ?2, ?10, ?3, ?4, ?5, ?6, ?7, ?8, ?9) \
              ON CONFLICT (pipe_key, file_key) ",
             $on_conflict
         )
@@ -104,25 +133,25 @@ impl Reader {
     }
 
     /// The entries whose turn has come, those that have waited longest first.
-    pub fn due_entries(&self, pipe: PipeKey, now: Timestamp, limit: u32) -> Result<Vec<Entry>> {
+    pub fn due_entries(&self, pipe: PipeKey, lane: Lane, now: Timestamp, limit: u32) -> Result<Vec<Entry>> {
         // An entry that was never deferred is due even if the clock has been set back.
-        let sql = select_entries!("AND (due_at <= ?2 OR attempts = 0) ORDER BY due_at LIMIT ?3");
-        self.query_rows(sql, &[&pipe.0, &now, &limit], Entry::from_row)
+        let sql =
+            select_entries!("AND lane = ?4 AND (due_at <= ?2 OR attempts = 0) ORDER BY due_at LIMIT ?3");
+        self.query_rows(sql, &[&pipe.0, &now, &limit, &lane], Entry::from_row)
     }
 
-    pub fn is_deferred(&self, pipe: PipeKey, key: &str) -> Result<bool> {
-        let sql = select_entries!("AND file_key = ?2 AND attempts > 0");
-        Ok(self.query_opt(sql, &[&pipe.0, &key], |_| Ok(()))?.is_some())
+    pub fn entry(&self, pipe: PipeKey, key: &str) -> Result<Option<Entry>> {
+        self.query_opt(select_entries!("AND file_key = ?2"), &[&pipe.0, &key], Entry::from_row)
     }
 
-    pub fn next_due(&self, pipe: PipeKey) -> Result<Option<Timestamp>> {
-        self.query_one("SELECT MIN(due_at) FROM pipe_entries WHERE pipe_key = ?1", &[&pipe.0], |row| {
-            row.get(0)
-        })
+    pub fn next_due(&self, pipe: PipeKey, lane: Lane) -> Result<Option<Timestamp>> {
+        let sql = "SELECT MIN(due_at) FROM pipe_entries WHERE pipe_key = ?1 AND lane = ?2";
+        self.query_one(sql, &[&pipe.0, &lane], |row| row.get(0))
     }
 
-    pub fn queue_length(&self, pipe: PipeKey) -> Result<u64> {
-        self.query_one("SELECT COUNT(*) FROM pipe_entries WHERE pipe_key = ?1", &[&pipe.0], |row| row.get(0))
+    pub fn queue_length(&self, pipe: PipeKey, lane: Lane) -> Result<u64> {
+        let sql = "SELECT COUNT(*) FROM pipe_entries WHERE pipe_key = ?1 AND lane = ?2";
+        self.query_one(sql, &[&pipe.0, &lane], |row| row.get(0))
     }
 
     pub fn oldest_entry(&self, pipe: PipeKey) -> Result<Option<Entry>> {
@@ -132,6 +161,17 @@ impl Reader {
     pub fn in_baseline(&self, pipe: PipeKey, stamp: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM pipe_baseline WHERE pipe_key = ?1 AND stamp = ?2";
         Ok(self.query_opt(sql, &[&pipe.0, &stamp], |_| Ok(()))?.is_some())
+    }
+
+    /// `None` once the baseline is whole.
+    pub fn baseline_cutoff(&self, pipe: PipeKey) -> Result<Option<Timestamp>> {
+        let sql = "SELECT baseline_cutoff FROM pipe_queues WHERE pipe_key = ?1";
+        Ok(self.query_opt(sql, &[&pipe.0], |row| row.get(0))?.flatten())
+    }
+
+    pub fn last_failure(&self, pipe: PipeKey) -> Result<Option<LastFailure>> {
+        let sql = "SELECT last_failure FROM pipe_queues WHERE pipe_key = ?1 AND last_failure IS NOT NULL";
+        self.query_opt(sql, &[&pipe.0], |row| Ok(row.get::<Json<_>>(0)?.0))
     }
 
     pub fn has_seen(&self, pipe: PipeKey, url: &str, stamp: &str) -> Result<bool> {
@@ -172,6 +212,7 @@ impl Transaction<'_> {
             "DO UPDATE SET counter = pipe_entries.counter + 1, finished = excluded.finished, \
              cause = CASE WHEN excluded.cause > pipe_entries.cause \
                  THEN excluded.cause ELSE pipe_entries.cause END, \
+             lane = CASE WHEN excluded.lane < pipe_entries.lane THEN excluded.lane ELSE pipe_entries.lane END, \
              due_at = CASE WHEN pipe_entries.attempts = 0 THEN pipe_entries.due_at ELSE excluded.due_at END, \
              attempts = 0, observed = NULL"
         );
@@ -180,8 +221,9 @@ impl Transaction<'_> {
 
     /// Removes the entry, unless there has been another notice since it was read.
     pub fn dequeue(&self, pipe: PipeKey, entry: &Entry) -> Result<()> {
+        let Some(counter) = entry.counter else { return Ok(()) };
         let sql = "DELETE FROM pipe_entries WHERE pipe_key = ?1 AND file_key = ?2 AND counter = ?3";
-        self.execute(sql, &[&pipe.0, &entry.notice.key, &entry.counter]).map(drop)
+        self.execute(sql, &[&pipe.0, &entry.notice.key, &counter]).map(drop)
     }
 
     /// Leaves the entry in the queue as it is, or puts it there.
@@ -221,6 +263,16 @@ impl Transaction<'_> {
         self.execute(sql, &[&pipe.0, &stamp]).map(drop)
     }
 
+    pub fn set_baseline_cutoff(&self, pipe: PipeKey, cutoff: Option<Timestamp>) -> Result<()> {
+        let sql = "UPDATE pipe_queues SET baseline_cutoff = ?2 WHERE pipe_key = ?1";
+        self.execute(sql, &[&pipe.0, &cutoff]).map(drop)
+    }
+
+    pub fn set_last_failure(&self, pipe: PipeKey, failure: &LastFailure) -> Result<()> {
+        let sql = "UPDATE pipe_queues SET last_failure = ?2 WHERE pipe_key = ?1";
+        self.execute(sql, &[&pipe.0, &to_json(failure)?]).map(drop)
+    }
+
     pub fn mark_seen(&self, pipe: PipeKey, url: &str, stamp: &str) -> Result<()> {
         let sql = "INSERT INTO pipe_seen (pipe_key, url, stamp) VALUES (?1, ?2, ?3) \
                    ON CONFLICT (pipe_key, url) DO UPDATE SET stamp = excluded.stamp";
@@ -236,8 +288,13 @@ impl Transaction<'_> {
         attempts: u32,
         observed: Option<&str>,
     ) -> Result<()> {
-        let Notice { key, cause, finished, received_at } = notice;
-        self.execute(sql, &[&pipe.0, key, cause, finished, received_at, &due_at, &attempts, &observed])
-            .map(drop)
+        // An entry that is removed and made again must not repeat a counter that the other lane has read.
+        let counter = self.version() << 20;
+        let Notice { key, cause, lane, finished, received_at } = notice;
+        self.execute(
+            sql,
+            &[&pipe.0, key, cause, finished, received_at, &due_at, &attempts, &observed, lane, &counter],
+        )
+        .map(drop)
     }
 }

@@ -1,7 +1,10 @@
 -- One row per pipe name. A pipe that replaces another takes its row over, and with it the key.
 CREATE TABLE pipe_queues (
     pipe_key BIGINT NOT NULL PRIMARY KEY,
-    pipe_id BIGINT NOT NULL UNIQUE
+    pipe_id BIGINT NOT NULL UNIQUE,
+    -- Set while the baseline is unfinished: files last changed before this time are older than the pipe.
+    baseline_cutoff BIGINT,
+    last_failure TEXT
 );
 
 -- Files that a pipe has yet to deal with.
@@ -10,6 +13,7 @@ CREATE TABLE pipe_entries (
     file_key TEXT NOT NULL,
     counter BIGINT NOT NULL,
     cause BIGINT NOT NULL,
+    lane BIGINT NOT NULL,
     finished BIGINT NOT NULL,
     received_at BIGINT NOT NULL,
     due_at BIGINT NOT NULL,
@@ -17,7 +21,7 @@ CREATE TABLE pipe_entries (
     observed TEXT,
     PRIMARY KEY (pipe_key, file_key)
 );
-CREATE INDEX pipe_entries_by_turn ON pipe_entries (pipe_key, due_at);
+CREATE INDEX pipe_entries_by_turn ON pipe_entries (pipe_key, lane, due_at);
 
 -- The files that were there before the pipe, each under a stamp that a rename leaves alone.
 CREATE TABLE pipe_baseline (
@@ -33,3 +37,15 @@ CREATE TABLE pipe_seen (
     stamp TEXT NOT NULL,
     PRIMARY KEY (pipe_key, url)
 );
+
+-- Error notifications that their integration has yet to accept.
+CREATE TABLE pipe_outbox (
+    id TEXT NOT NULL PRIMARY KEY,
+    pipe_key BIGINT NOT NULL,
+    integration TEXT NOT NULL,
+    body TEXT NOT NULL,
+    due_at BIGINT NOT NULL,
+    attempts BIGINT NOT NULL,
+    last_error TEXT
+);
+CREATE INDEX pipe_outbox_by_turn ON pipe_outbox (integration, due_at);

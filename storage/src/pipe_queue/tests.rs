@@ -21,7 +21,7 @@ fn at(second: i64) -> Timestamp {
 }
 
 fn notice(key: &str, cause: Cause, second: i64) -> Notice {
-    Notice { key: key.to_owned(), cause, finished: false, received_at: at(second) }
+    Notice { key: key.to_owned(), cause, lane: Lane::Live, finished: false, received_at: at(second) }
 }
 
 #[derive(Clone, Debug)]
@@ -59,7 +59,7 @@ fn follow_the_model(tx: &Transaction, steps: Vec<Step>) -> Result<()> {
                 model.insert(file.to_string(), Modelled { cause, not_before: 0, notified_since_read: true });
             }
             Step::Read => {
-                in_hand = tx.due_entries(PIPE, at(now), 9)?;
+                in_hand = tx.due_entries(PIPE, Lane::Live, at(now), 9)?;
                 model.values_mut().for_each(|queued| queued.notified_since_read = false);
             }
             Step::Finish | Step::Defer(_) => {
@@ -79,11 +79,11 @@ fn follow_the_model(tx: &Transaction, steps: Vec<Step>) -> Result<()> {
                 }
             }
         }
-        let due = tx.due_entries(PIPE, at(now), 9)?;
+        let due = tx.due_entries(PIPE, Lane::Live, at(now), 9)?;
         let due: BTreeMap<_, _> = due.iter().map(|entry| (&entry.notice.key, entry.notice.cause)).collect();
         let expected = model.iter().filter(|(_, queued)| queued.not_before <= now);
         assert_eq!(due, expected.map(|(key, queued)| (key, queued.cause)).collect());
-        assert_eq!(tx.queue_length(PIPE)?, model.len() as u64);
+        assert_eq!(tx.queue_length(PIPE, Lane::Live)?, model.len() as u64);
     }
     Ok(())
 }
@@ -107,7 +107,7 @@ fn an_entry_that_skipped_the_queue_leaves_a_queued_one_alone() {
         tx.defer(PIPE, &unqueued, at(50), None)?;
         tx.dequeue(PIPE, &unqueued)?;
         tx.defer(PIPE, &notice("b", Cause::Noticed, 3).into(), at(60), Some("stamp"))?;
-        Ok((tx.due_entries(PIPE, at(4), 9)?, tx.due_entries(PIPE, at(60), 9)?))
+        Ok((tx.due_entries(PIPE, Lane::Live, at(4), 9)?, tx.due_entries(PIPE, Lane::Live, at(60), 9)?))
     });
     let (early, late) = commit.wait().unwrap();
     assert_eq!(
@@ -122,7 +122,7 @@ fn replacing_a_pipe_keeps_its_memory_and_dropping_it_does_not() {
     let (_dir, store) = open();
     let new = || NewObject::new(ObjectKind::Pipe, ObjectId::ACCOUNT, "P", "R", &());
     let memory = |tx: &Transaction, key| -> Result<_> {
-        Ok((tx.queue_length(key)?, tx.has_seen(key, "url", "v1")?, tx.in_baseline(key, "old")?))
+        Ok((tx.queue_length(key, Lane::Live)?, tx.has_seen(key, "url", "v1")?, tx.in_baseline(key, "old")?))
     };
     let commit = store.commit(move |tx| {
         let first = tx.create_object(new()?)?;
@@ -145,4 +145,27 @@ fn replacing_a_pipe_keeps_its_memory_and_dropping_it_does_not() {
         Ok(())
     });
     commit.wait().unwrap();
+}
+
+#[test]
+fn a_live_notice_takes_a_file_out_of_the_backfill_and_survives_that_lanes_commit() {
+    let (_dir, store) = open();
+    let backfill = || Notice { lane: Lane::Backfill, ..notice("a", Cause::Refreshed, 1) };
+    let due = |tx: &Transaction, lane| tx.due_entries(PIPE, lane, at(9), 9);
+    let read_by_backfill = store.commit(move |tx| {
+        tx.enqueue(PIPE, &backfill())?;
+        let read = due(tx, Lane::Backfill)?.remove(0);
+        tx.enqueue(PIPE, &notice("a", Cause::Noticed, 2))?;
+        tx.enqueue(PIPE, &backfill())?;
+        assert_eq!(due(tx, Lane::Backfill)?, []);
+        tx.dequeue(PIPE, &due(tx, Lane::Live)?[0])?;
+        Ok(read)
+    });
+    let read_by_backfill = read_by_backfill.wait().unwrap();
+    let left = store.commit(move |tx| {
+        tx.enqueue(PIPE, &notice("a", Cause::Noticed, 3))?;
+        tx.dequeue(PIPE, &read_by_backfill)?;
+        tx.queue_length(PIPE, Lane::Live)
+    });
+    assert_eq!(left.wait(), Ok(1));
 }

@@ -1,6 +1,6 @@
-//! The one file system watcher that all pipes share.
+//! The one file system watcher that all followers share.
 //!
-//! It only sorts events into mailboxes, so no pipe can hold up another's. Opens and reads are not
+//! It only sorts events into mailboxes, so no follower can hold up another's. Opens and reads are not
 //! watched, so a load causes no events of its own.
 
 use std::collections::HashMap;
@@ -8,14 +8,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use moulin_types::{Error, Result};
-use notify::event::{AccessKind, AccessMode, ModifyKind, RenameMode};
+use notify::event::{AccessKind, AccessMode, ModifyKind, RemoveKind, RenameMode};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use parking_lot::{Mutex, RwLock};
 use uuid::Uuid;
 
-use super::Activity;
-use super::source::Source;
-use crate::stage::WatchFolder;
+use super::{FileEvent, Follower};
+use crate::stage::{Location, WatchFolder};
 
 #[derive(Default)]
 pub(super) struct Watcher {
@@ -26,8 +25,8 @@ pub(super) struct Watcher {
 
 struct Subscriber {
     folder: WatchFolder,
-    source: Arc<Source>,
-    activity: Arc<Activity>,
+    location: Location,
+    follower: Arc<dyn Follower>,
 }
 
 /// Events flow until this is dropped.
@@ -40,11 +39,11 @@ impl Watcher {
     pub(super) fn subscribe(
         &self,
         folder: WatchFolder,
-        source: Arc<Source>,
-        activity: Arc<Activity>,
+        location: Location,
+        follower: Arc<dyn Follower>,
     ) -> Subscription<'_> {
         let id = Uuid::new_v4();
-        self.subscribers.write().insert(id, Subscriber { folder, source, activity });
+        self.subscribers.write().insert(id, Subscriber { folder, location, follower });
         Subscription { watcher: self, id }
     }
 
@@ -103,8 +102,8 @@ impl Subscriber {
     }
 
     fn start_over(&self) {
-        self.activity.files.forget_writers();
-        self.activity.folders.start_over();
+        self.follower.missed_events();
+        self.follower.post().start_over();
     }
 
     fn deliver(&self, event: &notify::Result<Event>) {
@@ -127,27 +126,27 @@ impl Subscriber {
         }
         let Some(below) = path.strip_prefix(&self.folder.path).ok().and_then(Path::to_str) else { return };
         let key = format!("{}{below}", self.folder.key_prefix);
-        let Activity { files, folders, .. } = &*self.activity;
+        let (post, prefix) = (self.follower.post(), &self.location.prefix);
         let appeared = matches!(kind, EventKind::Create(_) | EventKind::Modify(ModifyKind::Name(_)));
-        let remembered = match kind {
-            EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)) => {
-                return files.forget(&key);
-            }
-            // Watching anew moves the watch down to the pipe's own folder, wherever a link puts that.
-            _ if appeared && self.source.location.prefix.starts_with(&format!("{key}/")) => {
-                return folders.start_over();
+        let event = match kind {
+            EventKind::Remove(RemoveKind::Folder) => return post.list(key + "/"),
+            EventKind::Remove(_) => FileEvent::Gone,
+            EventKind::Modify(ModifyKind::Name(RenameMode::From)) => FileEvent::Moved,
+            // Watching anew moves the watch down to the location's own folder, wherever a link puts that.
+            _ if appeared && prefix.strip_prefix(&key).is_some_and(|rest| rest.starts_with('/')) => {
+                return post.start_over();
             }
             _ if appeared && path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) => {
-                return folders.list(key + "/");
+                return post.list(key + "/");
             }
-            _ if !self.source.selection.takes(&key) => return,
             EventKind::Access(AccessKind::Close(AccessMode::Write))
-            | EventKind::Modify(ModifyKind::Name(RenameMode::To)) => files.finished(key),
-            _ if self.source.location.stage.is_internal() => files.finished(key),
+            | EventKind::Modify(ModifyKind::Name(RenameMode::To)) => FileEvent::Finished,
+            _ if self.location.stage.is_internal() => FileEvent::Finished,
             // Only Linux reports the close that follows a write.
-            _ => files.touched(key, cfg!(target_os = "linux") && kind.is_modify()),
+            _ if cfg!(target_os = "linux") && kind.is_modify() => FileEvent::Written,
+            _ => FileEvent::Appeared,
         };
-        if !remembered {
+        if key.starts_with(prefix) && !self.follower.observe(key, event) {
             self.start_over();
         }
     }

@@ -1,0 +1,92 @@
+//! The files that were there before an AUTO_INGEST pipe, and so load only on request.
+//!
+//! CREATE PIPE lists them. Of a very large location it lists only the first, and the pipe's own listing
+//! presumes the others old by their times. Times can mislead, so an event outranks that presumption.
+
+use jiff::{SignedDuration, Timestamp};
+use moulin_engine::StatementContext;
+use moulin_storage::Transaction;
+use moulin_storage::ledger::PipeKey;
+use moulin_types::{Error, Result};
+
+use super::source::{Source, SourceSpec};
+use crate::stage::FileVersion;
+
+const LISTED_FILES_MAX: usize = 50_000;
+/// How far a file's time may lag the clock: a tick of the kernel's, or a bucket's rounding and skew.
+const LOCAL_LAG: SignedDuration = SignedDuration::from_millis(20);
+const REMOTE_LAG: SignedDuration = SignedDuration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Baseline {
+    stamps: Vec<String>,
+    /// Set if the listing was cut short.
+    cutoff: Option<Timestamp>,
+}
+
+impl Baseline {
+    /// `watched` is what the pipe that this one replaces was watching. Those files are left out: they are in
+    /// that pipe's baseline, or they are owed a load.
+    pub(super) fn take(
+        context: &StatementContext,
+        source: &Source,
+        spec: &SourceSpec,
+        watched: Option<&SourceSpec>,
+    ) -> Result<Self> {
+        let mut baseline = Self::default();
+        if watched == Some(spec) {
+            return Ok(baseline);
+        }
+        let watched = watched
+            .map(|watched| watched.selection().map(|selection| (&watched.root_url, selection)))
+            .transpose()?;
+        let was_watched = |key: &str| {
+            watched.as_ref().is_some_and(|(root_url, selection)| {
+                source.url(key).strip_prefix(*root_url).is_some_and(|key| selection.takes(key))
+            })
+        };
+        let cutoff = Timestamp::now() - if spec.is_remote { REMOTE_LAG } else { LOCAL_LAG };
+        let mut listed = 0;
+        let scanned = source.scan(&source.location.prefix, context.cancel(), |files| {
+            // The pipe's own listing could not tell which files the old pipe was watching.
+            if listed >= LISTED_FILES_MAX && watched.is_none() {
+                baseline.cutoff = Some(cutoff);
+                return Err(Error::cancelled());
+            }
+            listed += files.len();
+            let old =
+                files.iter().filter(|file| source.selection.takes(&file.key) && !was_watched(&file.key));
+            baseline.stamps.extend(old.map(|file| source.baseline_stamp(&file.key, &file.version)));
+            Ok(())
+        });
+        if baseline.cutoff.is_none() {
+            scanned?;
+        }
+        Ok(baseline)
+    }
+
+    pub(super) fn store(&self, tx: &Transaction, pipe: PipeKey) -> Result<()> {
+        if self.cutoff.is_some() {
+            tx.set_baseline_cutoff(pipe, self.cutoff)?;
+        }
+        extend(tx, pipe, &self.stamps)
+    }
+}
+
+pub(super) fn extend(tx: &Transaction, pipe: PipeKey, stamps: &[String]) -> Result<()> {
+    // A pipe that was dropped meanwhile must leave nothing behind.
+    if !tx.remembers_pipe(pipe)? {
+        return Ok(());
+    }
+    stamps.iter().try_for_each(|stamp| tx.add_to_baseline(pipe, stamp))
+}
+
+/// A local file's time of modification is whatever its writer likes, and an object has no other.
+pub(super) fn predates(version: &FileVersion, cutoff: Timestamp) -> bool {
+    cutoff > if version.etag.is_some() { version.modified } else { version.changed }
+}
+
+/// Only listings heed a stamp of this kind.
+pub(super) fn presumed_stamp(source: &Source, key: &str, version: &FileVersion) -> String {
+    format!("~{}", source.baseline_stamp(key, version))
+}
