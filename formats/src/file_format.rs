@@ -41,6 +41,7 @@ impl FileFormat {
             "AVRO" => return Self::binary(BinaryType::Avro, options),
             "ORC" => return Self::binary(BinaryType::Orc, options),
             "PARQUET" => return Self::binary(BinaryType::Parquet, options),
+            "PROTOBUF" => return Self::binary(BinaryType::Protobuf, options),
             "XML" => Syntax::Xml(XmlOptions::take(&mut options)?),
             "CUSTOM" => return Err(Error::unsupported("TYPE = CUSTOM")),
             name => return Err(OptionValue::Word(name.to_owned()).invalid_for("TYPE")),

@@ -48,6 +48,9 @@ pub(crate) fn open_stream(
     options: &BinaryOptions,
     limits: Limits,
 ) -> Result<Box<dyn RecordSource>> {
+    if options.kind == BinaryType::Protobuf {
+        return Err(Error::unsupported("TYPE = PROTOBUF for files, which do not name their schema"));
+    }
     let mut head = Vec::new();
     (&mut file).take(signature::HEAD_BYTES).read_to_end(&mut head).map_err(read_error)?;
     if head.is_empty() {

@@ -9,6 +9,8 @@ pub(crate) enum BinaryType {
     Avro,
     Orc,
     Parquet,
+    /// For Kafka records alone.
+    Protobuf,
 }
 
 impl BinaryType {
@@ -17,6 +19,7 @@ impl BinaryType {
             Self::Avro => "AVRO",
             Self::Orc => "ORC",
             Self::Parquet => "PARQUET",
+            Self::Protobuf => "PROTOBUF",
         }
     }
 }
