@@ -14,6 +14,7 @@ use crate::typing::{Typer, argument_types};
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(&["ARRAY_SIZE"], 1..=1, array_size),
     Function::new(&["GET"], 2..=2, |call| follow(call.typer, call.arg(0), vec![call.arg(1)])),
+    Function::new(&["GET_IGNORE_CASE"], 2..=2, get_ignoring_case),
     Function::new(&["GET_PATH"], 2..=2, get_text_path),
     Function::new(&["PARSE_JSON", "TRY_PARSE_JSON"], 1..=1, |call| {
         Ok(parse_json(call.text(0)?, call.name != "PARSE_JSON"))
@@ -92,6 +93,26 @@ fn get_each(args: &[ArrayRef]) -> Result<ArrayRef> {
         }
     }
     Ok(found.finish())
+}
+
+/// A key that matches exactly comes first.
+fn get_ignoring_case(call: &Call) -> Result<Scalar> {
+    Ok(call.kernel(vec![semi_structured(call)?, call.text(1)?], SqlType::Variant, |args| {
+        let mut found = ColumnBuilder::new(SqlType::Variant, TextFormats::standard(), args[0].len());
+        let folded = |text| str::chars(text).flat_map(char::to_uppercase);
+        for (container, key) in VariantColumn::new(&args[0]).iter().zip(args[1].as_string_view()) {
+            let member = container.and_then(Variant::as_object).zip(key).and_then(|(object, key)| {
+                object
+                    .get(key)
+                    .or_else(|| Some(object.iter().find(|(name, _)| folded(name).eq(folded(key)))?.1))
+            });
+            match member {
+                Some(member) => found.variants().append(member),
+                None => found.append_null(),
+            }
+        }
+        Ok(found.finish())
+    }))
 }
 
 fn get_text_path(call: &Call) -> Result<Scalar> {

@@ -1,6 +1,7 @@
 //! Lowers relational operators.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -89,7 +90,7 @@ impl Lowering<'_> {
             Relation::Source { source, columns } => self.source(source, columns),
             Relation::Sequence { rows, column } => self.sequence(*rows, *column),
             Relation::Project { input, columns } => {
-                let input = self.relation(input)?;
+                let input = self.with_draws(self.relation(input)?, columns)?;
                 let values = lower_all(columns.iter().map(|(_, value)| value), &input.columns)?;
                 let ids = columns.iter().map(|(id, _)| *id);
                 // A column that passes through takes its members along.
@@ -129,6 +130,26 @@ impl Lowering<'_> {
                 Ok(Node { plan: plan.map_err(from_datafusion)?, ..input })
             }
         }
+    }
+
+    /// Gives each NEXTVAL in `values` a column, since an alias may have copied it to several places.
+    fn with_draws(&self, input: Node, values: &[(ColumnId, Scalar)]) -> Result<Node> {
+        let mut draws = HashMap::new();
+        for (_, value) in values {
+            value.visit(&mut |node| {
+                if let Op::NextValue(draw) = &node.op {
+                    draws.insert(draw.occurrence, node);
+                }
+            });
+        }
+        if draws.is_empty() {
+            return Ok(input);
+        }
+        let mut columns = input.columns;
+        for (id, draw) in draws {
+            columns.insert(id, lower(draw, &Columns::new())?);
+        }
+        self.node(input.plan, sorted(columns), input.rows)
     }
 
     /// Computes `values`, and returns them as the columns that then hold them.

@@ -63,7 +63,10 @@ pub(super) fn lower(scalar: &Scalar, columns: &Columns) -> Result<Lowered> {
         Op::Literal(value) => Lowered::literal(value, scalar.sql_type),
         Op::Column(id) => columns.get(id).cloned().ok_or_else(|| Error::internal("a column is out of scope")),
         Op::Member(id) => columns.get(id).cloned().map_or_else(|| lower(&scalar.args[0], columns), Ok),
-        Op::NextValue(draw) => Ok(Lowered::new(udf::next_value(draw), scalar.sql_type, Form::Narrow)),
+        Op::NextValue(draw) => Ok(columns
+            .get(&draw.occurrence)
+            .cloned()
+            .unwrap_or_else(|| Lowered::new(udf::next_value(draw), scalar.sql_type, Form::Narrow))),
         op => {
             let args = lower_all(&scalar.args, columns)?;
             let is_constant = args.iter().all(|arg| matches!(arg.expr, Expr::Literal(..)));
