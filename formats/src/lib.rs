@@ -15,12 +15,14 @@ mod file_format;
 #[cfg(test)]
 mod fuzzing;
 mod hint;
+pub mod infer;
 mod json;
 mod property;
 mod protobuf;
 mod shape;
 mod signature;
 mod splitter;
+pub mod survey;
 #[cfg(test)]
 mod testing;
 pub mod write;

@@ -7,6 +7,7 @@ mod boundaries;
 mod column;
 mod decoder;
 mod explain;
+mod fields;
 mod index;
 mod layout;
 mod lexer;
@@ -21,4 +22,5 @@ mod tests;
 
 pub(crate) use boundaries::CsvBoundaries;
 pub(crate) use decoder::CsvDecoder;
+pub(crate) use fields::Fields;
 pub(crate) use options::CsvOptions;
