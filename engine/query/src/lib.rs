@@ -8,6 +8,7 @@ mod bind;
 mod context;
 mod error;
 mod functions;
+mod interrupt;
 mod lower;
 mod runtime;
 mod scan;

@@ -18,11 +18,13 @@ use moulin_storage::Store;
 use moulin_types::{Error, Result, ResultColumn, SqlType};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::BindContext;
 use crate::bind::{Binder, BoundQuery, Output};
 use crate::error::from_datafusion;
+use crate::interrupt::interruptible;
 use crate::lower::lower_query;
 
 /// Plans and expressions are optimised and evaluated by recursion.
@@ -148,18 +150,24 @@ impl Plan {
     /// [`Self::columns`] by position. Dropping the stream cancels it.
     pub async fn execute(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let (sender, mut receiver) = mpsc::channel(BATCHES_AHEAD_MAX);
-        let task = AbortOnDropHandle::new(self.handle.clone().spawn(self.run(sender)));
+        let stop = CancellationToken::new();
+        let task = AbortOnDropHandle::new(self.handle.clone().spawn(self.run(sender, stop.clone())));
+        let stop_on_drop = stop.drop_guard();
         // The batches end only with the task's own verdict, so a failure never looks like a short result.
-        let verdict = stream::once(async { task.await.map_err(Error::internal)? });
+        let verdict = stream::once(async {
+            let _stop_on_drop = stop_on_drop;
+            task.await.map_err(Error::internal)?
+        });
         let batches = stream::poll_fn(move |context| receiver.poll_recv(context));
         Ok(batches.map(Ok).chain(verdict.try_filter_map(|()| async { Ok(None) })).boxed())
     }
 
-    async fn run(self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {
+    async fn run(self, sender: mpsc::Sender<RecordBatch>, stop: CancellationToken) -> Result<()> {
         if !self.wait.is_zero() {
             tokio::time::sleep(self.wait).await;
         }
         let physical = self.session.create_physical_plan(&self.logical).await.map_err(from_datafusion)?;
+        let physical = interruptible(physical, &stop).map_err(from_datafusion)?;
         tracing::trace!(plan = %datafusion::physical_plan::displayable(physical.as_ref()).indent(false));
         let mut batches = execute_stream(physical, self.session.task_ctx()).map_err(from_datafusion)?;
         while let Some(batch) = batches.try_next().await.map_err(from_datafusion)? {
