@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use moulin_types::{Error, Options, Result, SqlType};
+use moulin_types::{Error, ErrorCode, Options, Result, SqlType};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -157,7 +157,10 @@ fn check_columns(columns: &mut [ColumnDefinition], keys: &[Key]) -> Result<()> {
     let mut nullability = HashMap::new();
     for ColumnDefinition { name, nullable, .. } in columns {
         if nullability.insert(&*name, nullable).is_some() {
-            return Err(Error::invalid(format!("duplicate column name '{name}'")));
+            return Err(Error::compilation(
+                ErrorCode::DuplicateColumn,
+                format!("duplicate column name '{name}'"),
+            ));
         }
     }
     if keys.iter().filter(|key| key.kind == KeyKind::Primary).count() > 1 {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -156,8 +157,13 @@ fn case(args: Vec<Lowered>) -> Lowered {
     }
     let mut results = Lowered::align(results);
     let otherwise = results.pop().expect("a CASE ends with its ELSE");
-    let branches = conditions.into_iter().zip(results.into_iter().map(|result| Box::new(result.expr)));
-    let expr = Expr::Case(Case::new(None, branches.collect(), Some(Box::new(otherwise.expr))));
+    // DataFusion would turn a CASE of booleans into ANDs and ORs, which evaluate branches that are not taken.
+    let is_boolean = otherwise.sql_type == SqlType::Boolean;
+    let disguised = |expr, to| if is_boolean { datafusion::logical_expr::cast(expr, to) } else { expr };
+    let branch = |expr| Box::new(disguised(expr, DataType::Int8));
+    let branches = conditions.into_iter().zip(results.into_iter().map(|result| branch(result.expr)));
+    let case = Case::new(None, branches.collect(), Some(branch(otherwise.expr)));
+    let expr = disguised(Expr::Case(case), DataType::Boolean);
     Lowered { expr, ..otherwise }
 }
 
