@@ -30,7 +30,7 @@ def parse_options() -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument(
-        "--scale", type=float, default=1.0, help="TPC-H scale factor, for both files (default: 1)"
+        "--scale", type=float, default=1.0, help="TPC-H scale factor, for every file (default: 1)"
     )
     parser.add_argument("--repeats", type=positive, default=3, help="runs of each setting (default: 3)")
     parser.add_argument(
@@ -70,7 +70,8 @@ def warm_page_cache(path: Path) -> None:
 
 def race(dataset: Dataset, source: Path, binary: Path, threads: int, repeats: int) -> Standings:
     """The engines take turns, so that a slow spell of the machine falls on all of them."""
-    entries = [(contestant, setting) for contestant in CONTESTANTS for setting in contestant.settings]
+    able = [contestant for contestant in CONTESTANTS if dataset.format not in contestant.cannot_read]
+    entries = [(contestant, setting) for contestant in able for setting in contestant.settings]
     standings: Standings = {}
     for contestant, setting in entries * repeats:
         warm_page_cache(source)

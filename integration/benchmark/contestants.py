@@ -5,6 +5,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
+from benchmark.datasets import Format
 from benchmark.job import Job, Result
 
 
@@ -13,6 +14,7 @@ class Contestant:
     name: str
     module: str
     settings: tuple[str, ...]
+    cannot_read: tuple[Format, ...] = ()
 
     def run(self, job: Job) -> Result:
         """Loads in a new process, so that no run inherits another's memory or threads."""
@@ -25,11 +27,14 @@ def _load(module: str, job: Job) -> Result:
     return result
 
 
+# DuckDB reads Avro only with an extension, which it would have to download.
+_NOT_IN_DUCKDB = (Format.AVRO, Format.ORC)
+
 MOULIN = Contestant("Moulin", "moulin", ("default",))
 CONTESTANTS = (
-    Contestant("DuckDB to a table", "duck", ("table, in order", "table, any order")),
-    Contestant("DuckDB to Parquet", "duck", ("snappy", "lz4")),
-    Contestant("Polars to Parquet", "polars_parquet", ("snappy", "lz4")),
+    Contestant("DuckDB to a table", "duck", ("table, in order", "table, any order"), _NOT_IN_DUCKDB),
+    Contestant("DuckDB to Parquet", "duck", ("snappy", "lz4"), _NOT_IN_DUCKDB),
+    Contestant("Polars to Parquet", "polars_parquet", ("snappy", "lz4"), (Format.ORC,)),
     Contestant("ClickHouse", "clickhouse", ("String", "LowCardinality")),
     MOULIN,
 )

@@ -1,6 +1,6 @@
 """The files that are loaded, and their declared types."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 
@@ -17,6 +17,17 @@ class Kind(Enum):
     TIMESTAMP = "timestamp in milliseconds"
 
 
+class Format(Enum):
+    """A file format, by the end of a file's name. CSV has a header line and double quotes."""
+
+    CSV = ".csv"
+    GZIP_CSV = ".csv.gz"
+    JSON = ".ndjson"
+    PARQUET = ".parquet"
+    AVRO = ".avro"
+    ORC = ".orc"
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -28,17 +39,22 @@ class Column:
 
 @dataclass(frozen=True)
 class Dataset:
-    file_name: str
+    name: str
+    format: Format
     columns: tuple[Column, ...]
 
     @property
+    def file_name(self) -> str:
+        return self.name + self.format.value
+
+    @property
     def is_csv(self) -> bool:
-        """CSV has a header line and double quotes; anything else is one JSON object a line."""
-        return self.file_name.endswith(".csv")
+        return self.format in (Format.CSV, Format.GZIP_CSV)
 
 
 LINEITEM = Dataset(
-    "lineitem.csv",
+    "lineitem",
+    Format.CSV,
     (
         Column("l_orderkey", Kind.BIGINT),
         Column("l_partkey", Kind.BIGINT),
@@ -60,7 +76,8 @@ LINEITEM = Dataset(
 )
 
 EVENTS = Dataset(
-    "events.ndjson",
+    "events",
+    Format.JSON,
     (
         Column("event_id", Kind.BIGINT),
         Column("event_time", Kind.TIMESTAMP),
@@ -80,4 +97,7 @@ EVENTS = Dataset(
     ),
 )
 
-DATASETS = {dataset.file_name: dataset for dataset in (LINEITEM, EVENTS)}
+_CONVERTED = [
+    replace(LINEITEM, format=to) for to in (Format.GZIP_CSV, Format.PARQUET, Format.AVRO, Format.ORC)
+]
+DATASETS = {dataset.file_name: dataset for dataset in (LINEITEM, EVENTS, *_CONVERTED)}

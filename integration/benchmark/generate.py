@@ -1,12 +1,14 @@
-"""Makes the files that are loaded. The same scale gives the same bytes."""
+"""Makes the files that are loaded. The same scale gives the same rows."""
 
+import gzip
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmark.datasets import EVENTS, LINEITEM, Dataset
-from benchmark.engines.duck import connect_duckdb
+from benchmark.datasets import EVENTS, LINEITEM, Dataset, Format
+from benchmark.engines.duck import connect_duckdb, query_file
 
 
 def ensure_file(dataset: Dataset, folder: Path, scale: float) -> Path:
@@ -16,7 +18,10 @@ def ensure_file(dataset: Dataset, folder: Path, scale: float) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             draft = Path(scratch, dataset.file_name)
-            {LINEITEM: write_lineitem, EVENTS: write_events}[dataset](draft, scale)
+            if write := {LINEITEM: write_lineitem, EVENTS: write_events}.get(dataset):
+                write(draft, scale)
+            else:
+                convert_lineitem(ensure_file(LINEITEM, folder, scale), draft, dataset.format)
             draft.rename(path)
     return path
 
@@ -25,6 +30,32 @@ def write_lineitem(path: Path, scale: float) -> None:
     generator = Path(sys.executable).with_name("tpchgen-cli")
     options = [f"--scale-factor={scale}", "--tables=lineitem", f"--output-dir={path.parent}"]
     subprocess.run([generator, "csv", *options], check=True)
+
+
+def convert_lineitem(csv: Path, path: Path, to: Format) -> None:
+    """Each format is written as its usual writers do by default: gzip at level 6, the others with Snappy."""
+    if to is Format.GZIP_CSV:
+        with csv.open("rb") as plain, gzip.open(path, "wb", compresslevel=6) as compressed:
+            shutil.copyfileobj(plain, compressed)
+        return
+    # Imported late, as each engine's process imports this module, and its memory is measured.
+    import chdb
+    import pyarrow.orc
+    import pyarrow.parquet
+
+    with connect_duckdb() as database:
+        table = database.execute(query_file(LINEITEM, csv)).to_arrow_table()
+    if to is Format.PARQUET:
+        pyarrow.parquet.write_table(table, path)
+    elif to is Format.ORC:
+        pyarrow.orc.write_table(table, path, compression="snappy", dictionary_key_size_threshold=0.8)
+    else:
+        pyarrow.parquet.write_table(table, parquet := path.with_suffix(".parquet"))
+        chdb.query(
+            "INSERT INTO FUNCTION file({to:String}, Avro) SELECT * FROM file({source:String}, Parquet)"
+            " SETTINGS output_format_avro_codec = 'snappy', output_format_avro_string_column_pattern = '.'",
+            params={"to": str(path), "source": str(parquet)},
+        )
 
 
 EVENTS_AT_SCALE_1 = 1_400_000

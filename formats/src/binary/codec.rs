@@ -106,3 +106,29 @@ impl Codec {
 pub(super) fn check_crc(bytes: &[u8], expected: u32) -> Parsed<()> {
     if crc32fast::hash(bytes) == expected { Ok(()) } else { Err(wire::Damage::Bad("a checksum is wrong")) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hadoop_frames_may_hold_several_chunks_or_be_left_out() {
+        let text = b"to be, or not to be; ".repeat(50);
+        let lzo = |plain: &[u8]| lzokay_native::compress(plain).unwrap();
+        for codec in [Codec::HadoopLz4, Codec::HadoopLzo] {
+            let compress =
+                |plain| if codec == Codec::HadoopLz4 { lz4_flex::compress(plain) } else { lzo(plain) };
+            let sized = |size: usize, bytes: Vec<u8>| [(size as u32).to_be_bytes().to_vec(), bytes].concat();
+            let chunk = |plain| sized(compress(plain).len(), compress(plain));
+            let framed = text
+                .chunks(600)
+                .flat_map(|frame| sized(frame.len(), frame.chunks(250).flat_map(chunk).collect()));
+            for stored in [framed.collect(), compress(&text)] {
+                let mut plain = vec![0; text.len()];
+                assert_eq!(codec.expand(&stored, &mut plain), Ok(text.len()));
+                assert_eq!(plain, text);
+                assert!(codec.expand(&stored, &mut plain[1..]).is_err());
+            }
+        }
+    }
+}

@@ -57,6 +57,7 @@ impl BinaryDecoder {
             trim_space: is_matching && options.trim_space,
             null_if: if is_matching { options.null_if.clone() } else { Vec::new() },
             keeps_json_null: names.is_none() || !(is_matching || style.omits_nulls),
+            is_cast: !is_matching,
             scratch: VariantWriter::default(),
         };
         Ok(Self { targets: targets.into(), names: names.map(Arc::new), keys: None, fitter })
@@ -230,7 +231,9 @@ impl BinaryDecoder {
             let mut whole = whole()?;
             if let (Some(names), Kind::Struct(fields)) = (&names, &mut whole.kind) {
                 let as_loaded = |(name, values): &(String, Values)| match names.targets_of(name) {
-                    [target, ..] => (name.clone(), values.for_column(targets[*target].sql_type)),
+                    [target, ..] => {
+                        (name.clone(), values.for_column(targets[*target].sql_type, !names.is_matching))
+                    }
                     [] => (name.clone(), values.clone()),
                 };
                 *fields = fields.iter().map(as_loaded).collect();

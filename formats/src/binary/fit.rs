@@ -22,6 +22,8 @@ pub(super) struct Fitter {
     pub null_if: Vec<String>,
     /// Whether a null becomes JSON null in a VARIANT column, as it is in `$1`.
     pub keeps_json_null: bool,
+    /// Whether the targets stand for casts in a transform, and not for columns matched by name.
+    pub is_cast: bool,
     pub scratch: VariantWriter,
 }
 
@@ -34,7 +36,7 @@ impl Fitter {
         (index, target): (usize, &Target),
         flaws: &mut Flaws,
     ) -> Result<ArrayRef> {
-        let fitted = values.for_column(target.sql_type);
+        let fitted = values.for_column(target.sql_type, self.is_cast);
         if let Kind::Scalars(meaning, stored) = &fitted.kind
             && !self.may_edit(*meaning)
             && let Some(array) =

@@ -77,12 +77,12 @@ impl Meaning {
         }
     }
 
-    /// Bytes that might be either are what their column asks for.
-    pub fn for_column(self, column: SqlType) -> Self {
+    /// Bytes that might be either are what their column asks for. JSON keeps its own text, except in a cast.
+    pub fn for_column(self, column: SqlType, is_cast: bool) -> Self {
         match (self, column) {
             (Self::TextOrBinary, SqlType::Binary { .. }) => Self::Binary,
             (Self::TextOrBinary, column) if !column.is_semi_structured() => Self::Text,
-            (Self::Json, SqlType::Varchar { .. }) => Self::Text,
+            (Self::Json, SqlType::Varchar { .. }) if !is_cast => Self::Text,
             _ => self,
         }
     }

@@ -41,6 +41,7 @@ use groups::Groups;
 
 /// How deep a file's schema may nest.
 const SCHEMA_DEPTH_MAX: usize = 100;
+const PANICKED: wire::Damage = wire::Damage::Bad("it does not decode");
 
 /// Opens a file that has been decompressed as a whole, if it needed that.
 pub(crate) fn open_stream(
@@ -107,8 +108,7 @@ fn has_signature(head: &[u8], kind: BinaryType) -> bool {
 
 /// Makes a panic, such as a codec library's on damaged data, an error of the file.
 pub(crate) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(read))
-        .unwrap_or_else(|_| Err(wire::Damage::Bad("it does not decode").into()))
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(PANICKED.into()))
 }
 
 /// A file of no bytes, such as a job's `_SUCCESS`, has no records in any format.

@@ -134,7 +134,7 @@ impl<'a> Scribe<'a> {
         self.depth += 1;
         write(self)?;
         self.depth -= 1;
-        Ok(())
+        if self.writer.is_too_large() { Err(Damage::TooLarge.into()) } else { Ok(()) }
     }
 
     #[inline]

@@ -84,10 +84,10 @@ impl Values {
     }
 
     /// See [`Meaning::for_column`].
-    pub(super) fn for_column(&self, column: SqlType) -> Self {
+    pub(super) fn for_column(&self, column: SqlType, is_cast: bool) -> Self {
         let mut values = self.clone();
         if let Kind::Scalars(meaning, _) = &mut values.kind {
-            *meaning = meaning.for_column(column);
+            *meaning = meaning.for_column(column, is_cast);
         }
         values
     }

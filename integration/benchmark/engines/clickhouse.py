@@ -5,7 +5,7 @@ from pathlib import Path
 
 from chdb.session import Session
 
-from benchmark.datasets import Column, Kind
+from benchmark.datasets import Column, Format, Kind
 from benchmark.job import Job, Result, measure
 from benchmark.summary import summarize
 
@@ -18,6 +18,14 @@ TYPES = {
     Kind.TEXT: "String",
     Kind.DATE: "Date32",
     Kind.TIMESTAMP: "DateTime64(3, 'UTC')",
+}
+FORMATS = {
+    Format.CSV: "CSVWithNames",
+    Format.GZIP_CSV: "CSVWithNames",
+    Format.JSON: "JSONEachRow",
+    Format.PARQUET: "Parquet",
+    Format.AVRO: "Avro",
+    Format.ORC: "ORC",
 }
 
 
@@ -42,10 +50,9 @@ def load(job: Job) -> Result:
         tables = "SELECT data_paths[1] FROM system.tables WHERE database = 'bench'"
         table_folder = Path(session.query(tables, "RawBLOB").data())
 
-        input_format = "CSVWithNames" if job.dataset.is_csv else "JSONEachRow"
         # By default ClickHouse trims the spaces around a CSV field; the others keep them.
         insert = f"""INSERT INTO bench.loaded
-            SELECT * FROM file({{source:String}}, {input_format}, $${columns}$$)
+            SELECT * FROM file({{source:String}}, {FORMATS[job.dataset.format]}, $${columns}$$)
             SETTINGS input_format_csv_trim_whitespaces = 0, date_time_input_format = 'best_effort'"""
         cost = measure(lambda: session.query(insert, params={"source": str(job.source)}), table_folder)
         [version] = query_row("SELECT version()")

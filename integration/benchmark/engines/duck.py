@@ -4,7 +4,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmark.datasets import Dataset, Kind
+from benchmark.datasets import Dataset, Format, Kind
 from benchmark.job import Job, Result, measure
 from benchmark.summary import Summary, summarize
 
@@ -35,14 +35,19 @@ def literal(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
 
 
-def load(job: Job) -> Result:
-    columns = ", ".join(f"{column.name}: '{TYPES[column.kind]}'" for column in job.dataset.columns)
-    if job.dataset.is_csv:
-        reader = f"""read_csv({literal(job.source)}, header = true, delim = ',', quote = '"', escape = '"'"""
+def query_file(dataset: Dataset, source: Path) -> str:
+    if dataset.format is Format.PARQUET:
+        return f"FROM read_parquet({literal(source)})"
+    columns = ", ".join(f"{column.name}: '{TYPES[column.kind]}'" for column in dataset.columns)
+    if dataset.is_csv:
+        reader = f"""read_csv({literal(source)}, header = true, delim = ',', quote = '"', escape = '"'"""
     else:
-        reader = f"read_json({literal(job.source)}, format = 'newline_delimited'"
-    query = f"FROM {reader}, auto_detect = false, columns = {{{columns}}})"
+        reader = f"read_json({literal(source)}, format = 'newline_delimited'"
+    return f"FROM {reader}, auto_detect = false, columns = {{{columns}}})"
 
+
+def load(job: Job) -> Result:
+    query = query_file(job.dataset, job.source)
     into_table = job.setting.startswith("table")
     with connect_duckdb(job.output / "bench.duckdb" if into_table else None) as database:
         database.execute(f"SET threads = {job.threads}")

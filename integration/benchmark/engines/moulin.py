@@ -18,7 +18,6 @@ TYPES = {
     Kind.TIMESTAMP: "TIMESTAMP_NTZ(3)",
 }
 CSV = """FILE_FORMAT = (TYPE = CSV SKIP_HEADER = 1 FIELD_OPTIONALLY_ENCLOSED_BY = '"')"""
-JSON = "FILE_FORMAT = (TYPE = JSON) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE"
 
 
 def load(job: Job) -> Result:
@@ -26,9 +25,9 @@ def load(job: Job) -> Result:
         f"{column.name} {TYPES[column.kind]}{'' if column.nullable else ' NOT NULL'}"
         for column in job.dataset.columns
     )
-    copy = (
-        f"COPY INTO loaded FROM @source FILES = ('{job.source.name}') {CSV if job.dataset.is_csv else JSON}"
-    )
+    by_name = f"FILE_FORMAT = (TYPE = {job.dataset.format.name}) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE"
+    options = CSV if job.dataset.is_csv else by_name
+    copy = f"COPY INTO loaded FROM @source FILES = ('{job.source.name}') {options}"
     threads = {"MOULIN_THREADS": str(job.threads)}
     server = Server(job.moulin_binary, job.output / "data", job.source.parent, job.output / "log", threads)
     server.start()

@@ -3,7 +3,7 @@
 import os
 from typing import Literal, cast
 
-from benchmark.datasets import Kind
+from benchmark.datasets import Format, Kind
 from benchmark.job import Job, Result, measure
 
 
@@ -28,6 +28,10 @@ def load(job: Job) -> Result:
     def convert() -> None:
         if job.dataset.is_csv:
             rows = pl.scan_csv(job.source, schema=schema)
+        elif job.dataset.format is Format.PARQUET:
+            rows = pl.scan_parquet(job.source)
+        elif job.dataset.format is Format.AVRO:
+            rows = pl.read_avro(job.source).lazy()
         else:
             # Its JSON reader refuses to read a number as a decimal.
             money = [column.name for column in job.dataset.columns if column.kind is Kind.MONEY]

@@ -6,6 +6,7 @@ use moulin_types::json::DEPTH_MAX;
 use moulin_types::variant::VariantWriter;
 
 use super::schema::{AvroSchema, Node, NodeId, Wire};
+use crate::binary::meaning::Meaning;
 use crate::binary::scribe::{Scribe, Style};
 use crate::binary::wire::{self, Budget, Damage, Parsed};
 
@@ -45,6 +46,18 @@ impl Wire {
         let length = if let Self::Fixed(length) = self { length } else { count(input)? };
         wire::take(input, length)
     }
+
+    #[inline]
+    fn skip(self, input: &mut &[u8]) -> Parsed<()> {
+        self.read_word(input).map_or_else(|| self.read_bytes(input).map(drop), |word| word.map(drop))
+    }
+
+    #[inline]
+    fn write(self, meaning: Meaning, input: &mut &[u8], scribe: &mut Scribe) -> Result<()> {
+        let Some(word) = self.read_word(input) else { return scribe.bytes(meaning, self.read_bytes(input)?) };
+        scribe.integer(meaning, word?.into());
+        Ok(())
+    }
 }
 
 /// Lengths and choices are mostly one byte.
@@ -59,7 +72,7 @@ pub(super) fn count(input: &mut &[u8]) -> Parsed<usize> {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn choice<'a, T>(input: &mut &[u8], choices: &'a [T]) -> Parsed<&'a T> {
     choices.get(count(input)?).ok_or(Damage::Bad("a union or enum has no such choice"))
 }
@@ -90,10 +103,7 @@ impl Measurer<'_> {
         let nodes = self.nodes;
         match &nodes[node] {
             Node::Null => Ok(()),
-            Node::Scalar(wire, _) => match wire.read_word(input) {
-                Some(word) => word.map(drop),
-                None => wire.read_bytes(input).map(drop),
-            },
+            Node::Scalar(wire, _) => wire.skip(input),
             Node::Enum(symbols) => self.spend(choice(input, symbols)?.len()),
             Node::Union(branches) => self.skip(*choice(input, branches)?, input, depth),
             _ if depth == DEPTH_MAX => Err(Damage::TooDeep),
@@ -106,7 +116,7 @@ impl Measurer<'_> {
                     self.spend((count as usize).saturating_mul(Budget::VALUE_BYTES))?;
                     for _ in 0..count {
                         if matches!(container, Node::Map(_)) {
-                            Wire::Counted.read_bytes(input)?;
+                            Wire::Counted.skip(input)?;
                         }
                         self.skip(*item, input, depth + 1)?;
                     }
@@ -130,10 +140,7 @@ impl AvroSchema {
     fn write(&self, node: NodeId, input: &mut &[u8], scribe: &mut Scribe) -> Result<()> {
         match &self.nodes[node] {
             Node::Null => scribe.writer.null(),
-            Node::Scalar(wire, meaning) => match wire.read_word(input) {
-                Some(word) => scribe.integer(*meaning, word?.into()),
-                None => scribe.bytes(*meaning, wire.read_bytes(input)?)?,
-            },
+            Node::Scalar(wire, meaning) => wire.write(*meaning, input, scribe)?,
             Node::Enum(symbols) => scribe.writer.text(choice(input, symbols)?),
             Node::Union(branches) => self.write(*choice(input, branches)?, input, scribe)?,
             Node::Record(fields) => scribe.object(|scribe| {

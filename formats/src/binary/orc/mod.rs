@@ -72,7 +72,7 @@ struct Stripe {
     /// The offset and length of each, by column and kind.
     streams: HashMap<(u32, i32), (u64, u64)>,
     footer: proto::StripeFooter,
-    held: Budget,
+    held: Arc<Budget>,
 }
 
 impl OrcFile {
@@ -145,7 +145,8 @@ fn read_message<M: Message + Default>(
     length: u64,
     compression: Compression,
 ) -> Result<M> {
-    let mut stream = Stream::new(RangeReader::new(file, start, length)?, compression);
+    let held = Arc::new(Budget::new(2 * FOOTER_BYTES_MAX));
+    let mut stream = Stream::new(RangeReader::new(file, start, length)?, compression, held);
     let bytes = stream.peek(FOOTER_BYTES_MAX)?;
     if bytes.len() >= FOOTER_BYTES_MAX {
         let message = format!("An ORC footer is longer than the limit of {FOOTER_BYTES_MAX} bytes.");
@@ -236,7 +237,7 @@ impl GroupedFile for OrcFile {
             bytes_per_row: self.bytes_per_row,
             streams,
             footer,
-            held: Budget::new(self.limits.held_bytes_max(stripe.data_length)),
+            held: Arc::new(Budget::new(self.limits.held_bytes_max(stripe.data_length))),
         })))
     }
 }
@@ -249,8 +250,11 @@ impl Stripe {
     /// A stream that is left out is empty.
     fn stream(&self, node: &Node, kind: i32) -> Result<Stream> {
         let (offset, length) = self.streams.get(&(node.id, kind)).copied().unwrap_or_default();
-        self.held.spend(self.compression.window_bytes(length))?;
-        Ok(Stream::new(RangeReader::new(&self.file, offset, length)?, self.compression))
+        Ok(Stream::new(
+            RangeReader::new(&self.file, offset, length)?,
+            self.compression,
+            Arc::clone(&self.held),
+        ))
     }
 
     fn encoding(&self, node: &Node) -> Result<&proto::ColumnEncoding> {

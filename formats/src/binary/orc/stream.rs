@@ -1,16 +1,17 @@
 //! One of a stripe's streams, decompressed a chunk at a time.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use moulin_types::Result;
 
 use crate::binary::codec::Codec;
 use crate::binary::ranges::RangeReader;
-use crate::binary::wire::{self, Damage, Parsed};
+use crate::binary::wire::{self, Budget, Parsed};
 
 const CHUNK_BYTES_DEFAULT: u64 = 256 << 10;
 /// A chunk's header has 23 bits for its length.
 const CHUNK_BYTES_MAX: u64 = 1 << 23;
-/// Most streams of a small file are small, so a chunk is tried in this much room first.
-const CHUNK_BYTES_FIRST: usize = 4 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Compression {
@@ -25,15 +26,6 @@ impl Compression {
             chunk_bytes: chunk_bytes.unwrap_or(CHUNK_BYTES_DEFAULT).clamp(1, CHUNK_BYTES_MAX) as usize,
         }
     }
-
-    /// About how much memory it takes to read a stream of this length.
-    pub fn window_bytes(self, length: u64) -> usize {
-        if self.codec == Codec::None {
-            0
-        } else {
-            self.chunk_bytes.min((length as usize).saturating_mul(1 << 12))
-        }
-    }
 }
 
 pub(super) struct Stream {
@@ -41,12 +33,15 @@ pub(super) struct Stream {
     compression: Compression,
     buffer: Vec<u8>,
     /// The part of the buffer that has been decompressed and not yet taken.
-    ready: std::ops::Range<usize>,
+    ready: Range<usize>,
+    held: Arc<Budget>,
+    /// What the buffer has taken from `held`.
+    held_bytes: usize,
 }
 
 impl Stream {
-    pub fn new(input: RangeReader, compression: Compression) -> Self {
-        Self { input, compression, buffer: Vec::new(), ready: 0..0 }
+    pub fn new(input: RangeReader, compression: Compression, held: Arc<Budget>) -> Self {
+        Self { input, compression, buffer: Vec::new(), ready: 0..0, held, held_bytes: 0 }
     }
 
     /// At least `wanted` bytes, or all that are left.
@@ -90,17 +85,18 @@ impl Stream {
                     .map(|header| (header as usize >> 1, header & 1 == 1))?,
             };
             let (chunk, filled) = (self.input.take(length)?, self.ready.end);
-            let mut expand = |codec: Codec, room: usize| {
-                self.buffer.resize(self.buffer.len().max(filled + room), 0);
-                codec.expand(chunk, &mut self.buffer[filled..filled + room])
-            };
-            self.ready.end += match length {
-                _ if is_plain => expand(Codec::None, length)?,
-                0 => return Err(Damage::Short.into()),
-                1..256 => expand(codec, CHUNK_BYTES_FIRST).or_else(|_| expand(codec, chunk_bytes))?,
-                _ => expand(codec, chunk_bytes)?,
-            };
+            let (codec, room) = if is_plain { (Codec::None, length) } else { (codec, chunk_bytes) };
+            self.buffer.resize(self.buffer.len().max(filled + room), 0);
+            self.ready.end += codec.expand(chunk, &mut self.buffer[filled..filled + room])?;
         }
+        // A wide file has thousands of streams, most of them far shorter than a chunk.
+        if self.input.left() == 0 {
+            self.buffer.truncate(self.ready.end);
+            self.buffer.shrink_to_fit();
+        }
+        self.held.refund(std::mem::take(&mut self.held_bytes));
+        self.held.spend(self.buffer.len())?;
+        self.held_bytes = self.buffer.len();
         Ok(())
     }
 }
