@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use moulin_engine::{Outcome, StatementContext, StatementKind};
+use futures::{StreamExt, stream};
+use moulin_engine::{Body, Outcome, StatementContext, StatementKind};
 use moulin_sql::CopyInto;
 use moulin_storage::ledger::{LoadRecord, LoadStatus};
 use moulin_types::{Error, Options, Result, Rows, SqlType, Value};
 
-use crate::load::{Applied, FileOutcome, FileReport, LoadFile, LoadPlan, Loader, Origin};
+use crate::errors;
+use crate::load::{Applied, FileOutcome, FileReport, LoadFile, LoadPlan, Loader, Origin, Validation, purge};
 use crate::stage::{Location, Pattern, Stages, key_below};
 
 const NAMED_FILES_MAX: usize = 1000;
@@ -32,17 +34,49 @@ pub(crate) fn execute(
     loader: &Loader,
     copy: &CopyInto,
 ) -> Result<Outcome> {
-    let plan = LoadPlan::compile(context, stages, copy, Origin::Copy)?;
-    let files = choose_files(plan.location(), copy.options.clone())?;
-    let named = files.iter().any(|file| file.named);
     // Each lost race is another statement's commit, so the server as a whole always gets on.
-    let reports = loop {
-        let prepared = loader.load(&plan, files.clone(), context.cancel())?;
-        if let Applied::Done(reports) = context.commit(|tx| prepared.apply(tx)).wait()? {
-            break reports;
+    loop {
+        let plan = LoadPlan::compile(context, stages, copy, Origin::Copy)?;
+        let files = within_size_limit(loader, &plan, choose_files(plan.location(), copy.options.clone())?);
+        let named = files.iter().any(|file| file.named);
+        match plan.validation {
+            None => context.note_load(),
+            Some(Validation::Rows(wanted)) => {
+                let (columns, batches) = loader.preview(&plan, &files, wanted, context.cancel())?;
+                let stream = stream::iter(batches).map(Ok).boxed();
+                return Ok(Outcome { kind: StatementKind::Copy, body: Body::Rows { columns, stream } });
+            }
+            Some(Validation::Errors | Validation::AllErrors) => {
+                let rejects = loader.load(&plan, files, context.cancel())?.into_rejects();
+                return errors::uncommitted(context, rejects.collect());
+            }
         }
-    };
-    Ok(Outcome::rows(StatementKind::Copy, result(&plan, reports, named)?))
+        let prepared = loader.load(&plan, files, context.cancel())?;
+        if let Applied::Done(reports) = context.commit(|tx| prepared.apply(tx)).wait()? {
+            if plan.options.purge {
+                purge(&plan.location().stage, &reports);
+            }
+            return Ok(Outcome::rows(StatementKind::Copy, result(&plan, reports, named)?));
+        }
+    }
+}
+
+/// The files up to the one that crosses SIZE_LIMIT. Those that were loaded before do not count, so that
+/// repeating the statement works through the stage.
+fn within_size_limit(loader: &Loader, plan: &LoadPlan, files: Vec<LoadFile>) -> Vec<LoadFile> {
+    let Some(limit) = plan.options.size_limit else { return files };
+    let (mut taken, mut bytes) = (Vec::new(), 0);
+    for mut file in files {
+        if bytes > limit {
+            break;
+        }
+        // What keeps a file from being examined is for the load to report.
+        file.version = file.version.or_else(|| plan.location().stage.files().stat(&file.key).ok()?);
+        let is_due = |version: &_| !loader.is_known(plan, &file.key, version).unwrap_or(false);
+        bytes += file.version.as_ref().filter(|version| is_due(version)).map_or(0, |version| version.size);
+        taken.push(file);
+    }
+    taken
 }
 
 fn choose_files(location: &Location, mut options: Options) -> Result<Vec<LoadFile>> {

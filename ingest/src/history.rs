@@ -1,17 +1,21 @@
-//! The COPY_HISTORY table function: a table's loads, by COPY and by pipes, since its last TRUNCATE.
+//! The history of loads: the table functions COPY_HISTORY and PIPE_USAGE_HISTORY, and the view LOAD_HISTORY.
+
+use std::ops::Range;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use moulin_engine::{Arguments, StatementContext};
-use moulin_storage::ObjectKind;
-use moulin_storage::ledger::{FirstError, HistoryFilter, HistoryOf, LoadRecord, LoadStatus};
+use moulin_engine::{Arguments, RowSource, SourceBatches, SourceColumn, SourceRead, StatementContext, Table};
+use moulin_storage::ledger::{FirstError, HistoryFilter, HistoryOf, LoadRecord, LoadStatus, PipeKey};
+use moulin_storage::{ObjectId, ObjectKind, Reader, Store};
 use moulin_types::cast::{CastMode, cast_value};
 use moulin_types::{Error, ErrorCode, ObjectName, Result, Rows, SqlType, TypedValue, Value};
 
-const FUNCTION: &str = "COPY_HISTORY";
-/// The result is built in memory.
+/// COPY_HISTORY's result is built in memory.
 const ENTRIES_MAX: u64 = 500_000;
+/// LOAD_HISTORY is read this many entries at a time.
+const PAGE_ENTRIES: u64 = 4096;
 
-const COLUMNS: [(&str, SqlType); 21] = [
+const COPY_HISTORY: [(&str, SqlType); 21] = [
     ("FILE_NAME", SqlType::TEXT),
     ("STAGE_LOCATION", SqlType::TEXT),
     ("LAST_LOAD_TIME", SqlType::TIMESTAMP_LTZ),
@@ -35,77 +39,244 @@ const COLUMNS: [(&str, SqlType); 21] = [
     ("BYTES_BILLED", SqlType::INTEGER),
 ];
 
-pub(crate) fn is_copy_history(name: &ObjectName) -> bool {
-    name.name == FUNCTION && name.schema.as_deref().is_none_or(|schema| schema == "INFORMATION_SCHEMA")
+const LOAD_HISTORY: [(&str, SqlType); 13] = [
+    ("SCHEMA_NAME", SqlType::TEXT),
+    ("FILE_NAME", SqlType::TEXT),
+    ("TABLE_NAME", SqlType::TEXT),
+    ("LAST_LOAD_TIME", SqlType::TIMESTAMP_LTZ),
+    ("STATUS", SqlType::TEXT),
+    ("ROW_COUNT", SqlType::INTEGER),
+    ("ROW_PARSED", SqlType::INTEGER),
+    ("FIRST_ERROR_MESSAGE", SqlType::TEXT),
+    ("FIRST_ERROR_LINE_NUMBER", SqlType::INTEGER),
+    ("FIRST_ERROR_CHARACTER_POSITION", SqlType::INTEGER),
+    ("FIRST_ERROR_COL_NAME", SqlType::TEXT),
+    ("ERROR_COUNT", SqlType::INTEGER),
+    ("ERROR_LIMIT", SqlType::INTEGER),
+];
+
+const PIPE_USAGE_HISTORY: [(&str, SqlType); 7] = [
+    ("START_TIME", SqlType::TIMESTAMP_LTZ),
+    ("END_TIME", SqlType::TIMESTAMP_LTZ),
+    ("PIPE_NAME", SqlType::TEXT),
+    ("CREDITS_USED", SqlType::TEXT),
+    ("BYTES_INSERTED", SqlType::INTEGER),
+    ("FILES_INSERTED", SqlType::INTEGER),
+    ("BYTES_BILLED", SqlType::INTEGER),
+];
+
+/// `None` if the function is not one of these.
+pub(crate) fn table_function(
+    context: &StatementContext,
+    function: &ObjectName,
+    arguments: &Arguments,
+) -> Result<Option<Rows>> {
+    let call = Call { context, function };
+    match (function.schema.as_deref(), function.name.as_str()) {
+        (None | Some("INFORMATION_SCHEMA"), "COPY_HISTORY") => copy_history(&call, arguments).map(Some),
+        (None | Some("INFORMATION_SCHEMA"), "PIPE_USAGE_HISTORY") => pipe_usage(&call, arguments).map(Some),
+        _ => Ok(None),
+    }
 }
 
-/// `database` qualifies the function, and is then where unqualified names are looked for.
-pub(crate) fn copy_history(
-    context: &StatementContext,
-    database: Option<&str>,
-    arguments: &Arguments,
-) -> Result<Rows> {
-    let [table, start, end, pipe] =
-        arguments.assign(FUNCTION, ["TABLE_NAME", "START_TIME", "END_TIME", "PIPE_NAME"])?;
-    let (Some(table), Some(start)) = (table, start) else {
-        return Err(Error::invalid(format_args!("{FUNCTION} needs TABLE_NAME and START_TIME")));
-    };
-    let name = |kind, parameter, argument: &TypedValue| {
-        let Value::Text(text) = &argument.value else { return Err(invalid_argument(parameter, "a string")) };
-        let mut name = ObjectName::parse(text)?;
-        name.database = name.database.or(database.map(str::to_owned));
-        context.qualify(kind, &name)
-    };
-    let table = name(ObjectKind::Table, "TABLE_NAME", table)?;
-    let pipe = pipe.map(|pipe| name(ObjectKind::Pipe, "PIPE_NAME", pipe)).transpose()?;
-    let start = instant(context, "START_TIME", start)?;
-    let end = end.map_or(Ok(Timestamp::MAX), |end| instant(context, "END_TIME", end))?;
+/// Reads the arguments of a function of INFORMATION_SCHEMA. One that is `None` was not given.
+pub(crate) struct Call<'a> {
+    pub context: &'a StatementContext,
+    /// Its database, if it has one, is where unqualified names are looked for.
+    pub function: &'a ObjectName,
+}
 
-    let reader = context.store().begin_read()?;
+impl Call<'_> {
+    pub fn text<'v>(&self, parameter: &str, argument: Option<&'v TypedValue>) -> Result<&'v str> {
+        match &argument.ok_or_else(|| self.missing(parameter))?.value {
+            Value::Text(text) => Ok(text),
+            _ => Err(self.invalid(parameter, "a string")),
+        }
+    }
+
+    pub fn name(
+        &self,
+        kind: ObjectKind,
+        parameter: &str,
+        argument: Option<&TypedValue>,
+    ) -> Result<ObjectName> {
+        let mut name = ObjectName::parse(self.text(parameter, argument)?)?;
+        name.database = name.database.or_else(|| self.function.database.clone());
+        self.context.qualify(kind, &name)
+    }
+
+    pub fn pipe(&self, reader: &Reader, argument: Option<&TypedValue>) -> Result<PipeKey> {
+        let name = self.name(ObjectKind::Pipe, "PIPE_NAME", argument)?;
+        reader
+            .pipe_key(self.context.resolve_in(reader, ObjectKind::Pipe, &name)?.id)?
+            .ok_or_else(|| Error::not_found("Pipe", name))
+    }
+
+    /// From START_TIME up to and including END_TIME.
+    pub fn time_range(
+        &self,
+        start: Option<&TypedValue>,
+        end: Option<&TypedValue>,
+    ) -> Result<Range<Timestamp>> {
+        let start = self.instant("START_TIME", start)?.ok_or_else(|| self.missing("START_TIME"))?;
+        let end = self.instant("END_TIME", end)?.unwrap_or(Timestamp::MAX);
+        Ok(start..end.checked_add(SignedDuration::from_nanos(1)).unwrap_or(end))
+    }
+
+    fn instant(&self, parameter: &str, argument: Option<&TypedValue>) -> Result<Option<Timestamp>> {
+        let Some(TypedValue { sql_type, value }) = argument else { return Ok(None) };
+        match cast_value(value, *sql_type, SqlType::TIMESTAMP_LTZ, self.context.formats(), CastMode::Strict)?
+        {
+            Value::Timestamp(time) => {
+                let nanos = time.nanos.clamp(Timestamp::MIN.as_nanosecond(), Timestamp::MAX.as_nanosecond());
+                Timestamp::from_nanosecond(nanos).map(Some).map_err(Error::internal)
+            }
+            _ => Err(self.invalid(parameter, "a timestamp")),
+        }
+    }
+
+    fn missing(&self, parameter: &str) -> Error {
+        Error::invalid(format_args!("{} needs {parameter}", self.function.name))
+    }
+
+    pub fn invalid(&self, parameter: &str, expected: &str) -> Error {
+        Error::invalid(format_args!("argument {parameter} of {} must be {expected}", self.function.name))
+    }
+}
+
+/// A table's loads, by COPY and by pipes, since its last TRUNCATE.
+fn copy_history(call: &Call, arguments: &Arguments) -> Result<Rows> {
+    let [table, start, end, pipe] =
+        arguments.assign(&call.function.name, ["TABLE_NAME", "START_TIME", "END_TIME", "PIPE_NAME"])?;
+    let table = call.name(ObjectKind::Table, "TABLE_NAME", table)?;
+    let pipe = pipe.map(|_| call.name(ObjectKind::Pipe, "PIPE_NAME", pipe)).transpose()?;
+    let reader = call.context.store().begin_read()?;
     let filter = HistoryFilter {
-        of: HistoryOf::Table(context.resolve_in(&reader, ObjectKind::Table, &table)?.id),
-        // END_TIME is inclusive.
-        loaded_at: start..end.checked_add(SignedDuration::from_nanos(1)).unwrap_or(end),
+        loaded_at: call.time_range(start, end)?,
+        of: HistoryOf::Table(call.context.resolve_in(&reader, ObjectKind::Table, &table)?.id),
         after_mark: 0,
         limit: ENTRIES_MAX + 1,
     };
     let records = reader.load_history(&filter)?;
     if records.len() as u64 > ENTRIES_MAX {
         let message =
-            format!("{FUNCTION} finds over {ENTRIES_MAX} loads in this time range. Ask for a shorter one.");
+            format!("COPY_HISTORY finds over {ENTRIES_MAX} loads in this time range. Ask for a shorter one.");
         return Err(Error::new(ErrorCode::LimitExceeded, message));
     }
     let by_pipe =
         |record: &LoadRecord| pipe.is_none() || record.pipe.as_ref().map(|by| &by.name) == pipe.as_ref();
-    Rows::new(&COLUMNS, records.into_iter().filter(by_pipe).map(|record| row(&table, record)))
+    Rows::new(&COPY_HISTORY, records.into_iter().filter(by_pipe).map(|record| row(&table, record)))
 }
 
-fn instant(context: &StatementContext, parameter: &str, argument: &TypedValue) -> Result<Timestamp> {
-    match cast_value(
-        &argument.value,
-        argument.sql_type,
-        SqlType::TIMESTAMP_LTZ,
-        context.formats(),
-        CastMode::Strict,
-    )? {
-        Value::Timestamp(time) => {
-            let nanos = time.nanos.clamp(Timestamp::MIN.as_nanosecond(), Timestamp::MAX.as_nanosecond());
-            Timestamp::from_nanosecond(nanos).map_err(Error::internal)
-        }
-        _ => Err(invalid_argument(parameter, "a timestamp")),
+/// A row for each interval in which pipes loaded something. Longer ranges get longer intervals.
+fn pipe_usage(call: &Call, arguments: &Arguments) -> Result<Rows> {
+    let [start, end, pipe] =
+        arguments.assign(&call.function.name, ["DATE_RANGE_START", "DATE_RANGE_END", "PIPE_NAME"])?;
+    // Nothing was loaded outside these years, and the catalog's arithmetic stays within 64 bits.
+    let bounded = |time: Timestamp| time.clamp(Timestamp::UNIX_EPOCH, Timestamp::constant(1 << 33, 0));
+    let end = bounded(call.instant("DATE_RANGE_END", end)?.unwrap_or(call.context.now()));
+    let start =
+        bounded(call.instant("DATE_RANGE_START", start)?.unwrap_or(end - SignedDuration::from_mins(10)));
+    let interval = match end.duration_since(start).as_mins() {
+        ..=120 => SignedDuration::from_mins(5),
+        121..=2880 => SignedDuration::from_hours(1),
+        _ => SignedDuration::from_hours(24),
+    };
+    let reader = call.context.store().begin_read()?;
+    let key = pipe.map(|_| call.pipe(&reader, pipe)).transpose()?;
+    let name =
+        pipe.map(|_| call.name(ObjectKind::Pipe, "PIPE_NAME", pipe)).transpose()?.map(|name| name.name);
+    let rows = reader.pipe_usage(key, &(start..end), interval)?.into_iter().map(|usage| {
+        let from = start + interval * usage.interval as i32;
+        let times = [from.into(), end.min(from + interval).into()];
+        // Nothing is billed.
+        let counts = [name.clone().into(), "0".into(), usage.bytes.into(), usage.files.into(), Value::Null];
+        times.into_iter().chain(counts).collect()
+    });
+    Rows::new(&PIPE_USAGE_HISTORY, rows)
+}
+
+/// What COPY statements loaded into the tables of one database since their last TRUNCATE.
+struct LoadHistory {
+    store: Arc<Store>,
+    columns: Vec<SourceColumn>,
+    /// Each with its schema's name and its own.
+    tables: Vec<(ObjectId, String, String)>,
+    last_mark: u64,
+}
+
+/// `None` if the view is not LOAD_HISTORY.
+pub(crate) fn view(context: &StatementContext, reader: &Reader, name: &ObjectName) -> Result<Option<Table>> {
+    if name.name != "LOAD_HISTORY" {
+        return Ok(None);
+    }
+    let database = ObjectName::bare(context.qualify(ObjectKind::Table, name)?.database.unwrap_or_default());
+    let mut tables = Vec::new();
+    for schema in
+        reader.list(ObjectKind::Schema, context.resolve_in(reader, ObjectKind::Database, &database)?.id)?
+    {
+        let listed = reader.list(ObjectKind::Table, schema.id)?.into_iter();
+        tables.extend(listed.map(|table| (table.id, schema.name.clone(), table.name)));
+    }
+    let columns = LOAD_HISTORY.map(|(name, sql_type)| SourceColumn::new(name, sql_type)).into();
+    let (store, last_mark) = (Arc::clone(context.store()), reader.last_mark()?);
+    Ok(Some(Table::Source(Arc::new(LoadHistory { store, columns, tables, last_mark }))))
+}
+
+impl RowSource for LoadHistory {
+    fn columns(&self) -> &[SourceColumn] {
+        &self.columns
+    }
+
+    fn rows_estimate(&self) -> u64 {
+        self.last_mark
+    }
+
+    fn open(self: Arc<Self>, wanted: SourceRead) -> Result<Vec<SourceBatches>> {
+        let columns: Vec<_> = wanted.columns.iter().map(|read| read.column).collect();
+        let (mut table, mut after_mark) = (0, 0);
+        let mut next_page = move || {
+            let Some((id, schema, name)) = self.tables.get(table) else { return Ok(None) };
+            let (of, loaded_at) = (HistoryOf::Table(*id), Timestamp::MIN..Timestamp::MAX);
+            let filter = HistoryFilter { of, loaded_at, after_mark, limit: PAGE_ENTRIES };
+            let mut records = self.store.read(|reader| reader.loads_by_copy(&filter))?;
+            records.retain(|record| record.mark <= self.last_mark);
+            (table, after_mark) = match records.get(PAGE_ENTRIES as usize - 1) {
+                Some(last) => (table, last.mark),
+                None => (table + 1, 0),
+            };
+            let rows =
+                Rows::new(&LOAD_HISTORY, records.into_iter().map(|record| view_row(schema, name, record)))?;
+            Ok(Some(rows.batch.project(&columns)?))
+        };
+        Ok(vec![Box::new(std::iter::from_fn(move || next_page().transpose()))])
     }
 }
 
-fn invalid_argument(parameter: &str, expected: &str) -> Error {
-    Error::invalid(format_args!("argument {parameter} of {FUNCTION} must be {expected}"))
+fn view_row(schema: &str, table: &str, record: LoadRecord) -> Vec<Value> {
+    let mut row = vec![
+        schema.into(),
+        (record.stage_location + &record.file_name).into(),
+        table.into(),
+        record.loaded_at.into(),
+        status_text(record.status).to_uppercase().into(),
+        record.rows_loaded.into(),
+        record.rows_parsed.into(),
+    ];
+    row.extend(first_error_values(record.first_error));
+    row.extend([record.errors_seen.into(), record.error_limit.into()]);
+    row
 }
 
-fn row(table: &ObjectName, record: LoadRecord) -> Vec<Value> {
-    let status = match record.status {
+fn status_text(status: LoadStatus) -> &'static str {
+    match status {
         LoadStatus::Loaded => "Loaded",
         LoadStatus::PartiallyLoaded => "Partially loaded",
         LoadStatus::LoadFailed => "Load failed",
-    };
+    }
+}
+
+fn row(table: &ObjectName, record: LoadRecord) -> Vec<Value> {
     let mut row = vec![
         record.file_name.into(),
         record.stage_location.into(),
@@ -115,7 +286,7 @@ fn row(table: &ObjectName, record: LoadRecord) -> Vec<Value> {
         record.file_bytes.into(),
     ];
     row.extend(first_error_values(record.first_error));
-    row.extend([record.errors_seen.into(), record.error_limit.into(), status.into()]);
+    row.extend([record.errors_seen.into(), record.error_limit.into(), status_text(record.status).into()]);
     row.extend(name_values(Some(table.clone())));
     row.extend(name_values(record.pipe.map(|pipe| pipe.name)));
     // Nothing is billed.

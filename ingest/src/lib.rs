@@ -4,10 +4,11 @@
 
 pub mod cloud;
 mod copy;
+mod errors;
 pub mod feed;
 mod history;
 mod integration;
-mod load;
+pub mod load;
 mod notification;
 pub mod pipe;
 pub mod stage;
@@ -16,8 +17,9 @@ mod workers;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use moulin_engine::{Arguments, Engine, Extension, Outcome, StatementContext};
+use moulin_engine::{Arguments, Engine, Extension, Outcome, StatementContext, Table, TableRef};
 use moulin_sql::Statement;
+use moulin_storage::Reader;
 use moulin_types::{ObjectName, Result, Rows, TypedValue};
 
 pub use notification::connect_bucket;
@@ -80,13 +82,20 @@ struct Statements(Weak<Ingest>);
 impl Extension for Statements {
     async fn execute(&self, context: &StatementContext, statement: &Statement) -> Option<Result<Outcome>> {
         let ingest = self.0.upgrade()?;
-        if let Statement::Copy(copy) = statement {
-            let copy = copy.clone();
-            return Some(
-                context
-                    .blocking(move |context| copy::execute(context, &ingest.stages, &ingest.loader, &copy))
-                    .await,
-            );
+        match statement.clone() {
+            Statement::Copy(copy) => {
+                let run = move |context: &_| copy::execute(context, &ingest.stages, &ingest.loader, &copy);
+                return Some(context.blocking(run).await);
+            }
+            Statement::ReplayErrors { table, if_exists } => {
+                return Some(context.blocking(move |context| load::replay(context, &table, if_exists)).await);
+            }
+            Statement::TruncateErrors { table, if_exists } => {
+                return Some(
+                    context.blocking(move |context| errors::truncate(context, &table, if_exists)).await,
+                );
+            }
+            _ => {}
         }
         if let Some(outcome) = integration::execute(context, statement).await {
             return Some(outcome);
@@ -97,15 +106,24 @@ impl Extension for Statements {
         }
     }
 
+    fn table(&self, context: &StatementContext, reader: &Reader, table: &TableRef) -> Result<Option<Table>> {
+        match table {
+            TableRef::Named(name) => history::view(context, reader, name),
+            TableRef::Errors(name) => errors::error_table(context, reader, name).map(Some),
+            TableRef::Validation(function, arguments) => {
+                errors::validate(context, reader, function, arguments).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
     fn table_function(
         &self,
         context: &StatementContext,
         name: &ObjectName,
         arguments: &Arguments,
     ) -> Result<Option<Rows>> {
-        history::is_copy_history(name)
-            .then(|| history::copy_history(context, name.database.as_deref(), arguments))
-            .transpose()
+        history::table_function(context, name, arguments)
     }
 
     fn session_function(

@@ -226,10 +226,7 @@ def test_a_transforms_errors_are_those_of_single_rows(client, inbox):
 @pytest.mark.parametrize(
     ("statement", "named"),
     [
-        ("t FROM @s PURGE = TRUE", "PURGE"),
-        ("t FROM @s VALIDATION_MODE = RETURN_ERRORS", "VALIDATION_MODE"),
-        ("t FROM @s SIZE_LIMIT = 5", "SIZE_LIMIT"),
-        ("t FROM @s TRUNCATECOLUMNS = TRUE", "TRUNCATECOLUMNS"),
+        ("t FROM @s LOAD_MODE = ADD_FILES_COPY", "LOAD_MODE"),
         ("t FROM @s ON_EROR = CONTINUE", "ON_EROR"),
         ("t FROM @s ON_ERROR = SKIP", "ON_ERROR"),
         ("t FROM @s PATTERN = '('", "PATTERN"),

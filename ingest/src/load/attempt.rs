@@ -6,17 +6,21 @@
 use std::io;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use jiff::{SignedDuration, Timestamp};
-use moulin_formats::{Decoder, Splitter};
+use moulin_formats::Decoder;
 use moulin_storage::ledger::{Consumed, Content, Failure, FileKey, FileState, LoadStatus};
 use moulin_types::{Error, ErrorCode, Result};
 
 use super::claim::{Claim, Verdict};
 use super::content::HashingReader;
+use super::evolution::Drift;
+use super::metadata::{FileFacts, Metadata};
+use super::options::OnFileChange;
 use super::position::Position;
-use super::projection::{FileFacts, Metadata};
+use super::rejects::{Flaw, RejectLog, ReplayNotes};
 use super::run::Run;
-use super::scan::{Flaw, Output, Scan, Scanned};
+use super::scan::{Output, Scan, Scanned};
 use super::{Origin, is_fault_of_file};
 use crate::stage::{FileVersion, OpenFile};
 
@@ -39,12 +43,23 @@ pub(super) struct Counts {
     pub rows_loaded: u64,
     pub errors_seen: u64,
     pub first_flaw: Option<Flaw>,
+    pub rejects: RejectLog,
+    pub notes: Option<Box<ReplayNotes>>,
+    pub drift: Drift,
 }
 
 impl Counts {
     pub fn refusal(error: Error) -> Self {
-        let first_flaw = Some(Flaw { error, place: None });
-        Self { status: LoadStatus::LoadFailed, rows_parsed: 0, rows_loaded: 0, errors_seen: 1, first_flaw }
+        Self {
+            status: LoadStatus::LoadFailed,
+            rows_parsed: 0,
+            rows_loaded: 0,
+            errors_seen: 1,
+            first_flaw: Some(Flaw { error, place: None }),
+            rejects: RejectLog::default(),
+            notes: None,
+            drift: Drift::default(),
+        }
     }
 }
 
@@ -88,7 +103,7 @@ impl<'a> Attempt<'a> {
     pub fn examine(&mut self) -> Result<Examined> {
         let files = self.run.plan.location().stage.files();
         let mut keys = vec![FileKey::Url(files.canonical_url(self.key)?)];
-        keys.extend(self.version.identity.clone().map(FileKey::Identity));
+        keys.extend(files.identity(self.key, self.version).map(FileKey::Identity));
         let claim = self.run.read_claim(&keys)?;
         let (force, recipe) = (self.run.plan.options.force, self.run.plan.recipe);
         if !force
@@ -142,6 +157,8 @@ impl<'a> Attempt<'a> {
         match tried {
             Ok(Tried::Loaded(counts, output, update))
                 if counts.errors_seen == 0
+                    // Ranges are decoded and hashed from different reads.
+                    && !self.run.table.format().reads_ranges()
                     && self.still_starts_with(&file, from, &update.state).unwrap_or(false) =>
             {
                 Ok(Tried::Loaded(counts, output, update))
@@ -150,18 +167,38 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// What [`Scan::preview`] gives for the records that a load would take, if there are any.
+    pub fn preview(
+        &mut self,
+        decoder: &mut Decoder,
+        wanted: u64,
+    ) -> Result<(Result<Vec<RecordBatch>, Flaw>, Drift)> {
+        let Examined::Due(Due { file, verdict, .. }) = self.examine()? else {
+            return Ok((Ok(Vec::new()), Drift::default()));
+        };
+        let from = if let Verdict::Grown(from) = verdict { Some(from) } else { None };
+        for from in [from, None] {
+            if let Some(scan) = self.scan(&file, &self.reader(&file), from)? {
+                return scan.preview(decoder, wanted);
+            }
+        }
+        Err(Error::internal("a file has no start"))
+    }
+
     fn read(&self, Due { claim, file, mut verdict }: Due, decoder: &mut Decoder) -> Result<Tried> {
         let plan = self.run.plan;
         let (from, mut reader, scanned) = loop {
             let mut reader = self.reader(&file);
             let from = match verdict {
                 Verdict::Grown(from) => Some(from),
-                Verdict::Changed if matches!(plan.origin, Origin::Pipe(_)) => {
+                Verdict::Changed if plan.on_file_change == OnFileChange::Fail => {
                     return self.failed(Counts::refusal(changed_error()), claim, None, &mut reader);
                 }
                 _ => None,
             };
-            match self.scan(&file, &reader, from, decoder) {
+            let stored_bytes = self.version.size - from.map_or(0, |from| from.content.bytes);
+            let finish = |scan: Option<Scan>| scan.map(|scan| scan.finish(decoder, stored_bytes)).transpose();
+            match self.scan(&file, &reader, from).and_then(finish) {
                 Ok(Some(scanned)) => break (from, reader, scanned),
                 // The new bytes continue a record that was loaded short.
                 Ok(None) => verdict = Verdict::Changed,
@@ -172,7 +209,8 @@ impl<'a> Attempt<'a> {
             }
         };
 
-        let Scanned { output, end, text_bytes, bad_records, broken, first_flaw } = scanned;
+        let Scanned { output, end, text_bytes, bad_records, broken, first_flaw, rejects, notes, drift } =
+            scanned;
         let rows_parsed = end.records - from.map_or(0, |from| from.records);
         let mut counts = Counts {
             status: if bad_records == 0 { LoadStatus::Loaded } else { LoadStatus::PartiallyLoaded },
@@ -180,6 +218,9 @@ impl<'a> Attempt<'a> {
             rows_loaded: rows_parsed - bad_records,
             errors_seen: bad_records + u64::from(broken),
             first_flaw,
+            rejects,
+            notes,
+            drift,
         };
         if broken || (bad_records > 0 && bad_records >= plan.on_error.error_limit(rows_parsed)) {
             (counts.status, counts.rows_loaded) = (LoadStatus::LoadFailed, 0);
@@ -191,17 +232,15 @@ impl<'a> Attempt<'a> {
         Ok(Tried::Loaded(counts, output, HeadUpdate { claim, state, in_table: true }))
     }
 
-    /// Decodes the file, or the part after `from`. `None` if that part starts inside a record.
+    /// Gets ready to decode the file, or the part after `from`. `None` if that part starts inside a record.
     fn scan(
         &self,
         file: &Arc<dyn OpenFile>,
         reader: &HashingReader,
         from: Option<Consumed>,
-        decoder: &mut Decoder,
-    ) -> Result<Option<Scanned>> {
-        let plan = self.run.plan;
-        let wants_key =
-            plan.projection.as_ref().is_some_and(|projection| projection.uses(Metadata::ContentKey));
+    ) -> Result<Option<Scan<'a>>> {
+        let (plan, format) = (self.run.plan, self.run.table.format());
+        let wants_key = self.run.table.uses(Metadata::ContentKey);
         let content = wants_key.then(|| self.reader(file).content_to(self.version.size)).transpose()?;
         let facts = FileFacts {
             path: plan.location().stage.full_path(self.key),
@@ -209,7 +248,7 @@ impl<'a> Attempt<'a> {
             modified: self.version.modified,
             scan_started: self.started,
         };
-        let mut splitter = Splitter::open(Box::new(reader.clone()), self.key, &plan.format, self.run.limits)?;
+        let mut splitter = reader.splitter(self.key, format, self.run.limits)?;
         let start = match from {
             None => Position { records: 0, lines: splitter.header_lines() },
             Some(from) if splitter.skip_to(from.text_bytes)? => {
@@ -217,8 +256,7 @@ impl<'a> Attempt<'a> {
             }
             Some(_) => return Ok(None),
         };
-        let stored_bytes = self.version.size - from.map_or(0, |from| from.content.bytes);
-        Scan::new(self.run, self.index, &facts, splitter, start).finish(decoder, stored_bytes).map(Some)
+        Ok(Some(Scan::new(self.run, self.index, facts, splitter, start)))
     }
 
     /// A pipe remembers the content that failed, so that it does not fail on it again and again.
@@ -267,10 +305,14 @@ impl<'a> Attempt<'a> {
 
     /// The shortcut for next time, unless the file is so fresh that a write could still hide behind it.
     fn stamp(&self) -> Option<String> {
-        let changed = self.version.changed;
-        let tick = if changed.subsec_nanosecond() == 0 { COARSE_TICK } else { TICK };
-        (self.started.duration_since(changed) > tick).then(|| self.version.stamp())
+        (self.started > settles_at(self.version)).then(|| self.version.stamp())
     }
+}
+
+/// From when on any further write must change the version.
+pub(super) fn settles_at(version: &FileVersion) -> Timestamp {
+    let tick = if version.changed.subsec_nanosecond() == 0 { COARSE_TICK } else { TICK };
+    version.changed.checked_add(tick).unwrap_or(Timestamp::MAX)
 }
 
 fn unchanged(claim: Claim, state: FileState, in_table: bool) -> Tried {

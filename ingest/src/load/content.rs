@@ -6,6 +6,7 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
+use moulin_formats::{FileFormat, Limits, ReadAt, Splitter};
 use moulin_storage::ledger::Content;
 use moulin_types::{Error, Result};
 use parking_lot::Mutex;
@@ -48,7 +49,7 @@ impl ContentHasher {
 
 /// Reads exactly the first `size` bytes of a file. Clones share one position and one hash.
 #[derive(Clone)]
-pub(super) struct HashingReader {
+pub(crate) struct HashingReader {
     file: Arc<dyn OpenFile>,
     size: u64,
     hasher: Arc<Mutex<ContentHasher>>,
@@ -58,6 +59,11 @@ pub(super) struct HashingReader {
 impl HashingReader {
     pub fn new(file: &Arc<dyn OpenFile>, size: u64, cancel: &CancellationToken) -> Self {
         Self { file: Arc::clone(file), size, hasher: Arc::default(), cancel: cancel.clone() }
+    }
+
+    /// Opens the file as `format`. A format that is read in ranges leaves the position and the hash alone.
+    pub fn splitter(&self, key: &str, format: &FileFormat, limits: Limits) -> Result<Splitter> {
+        Splitter::open_file(Box::new(self.clone()), Arc::new(self.clone()), key, format, limits)
     }
 
     /// Reads on to `offset`, which must not lie behind, and sums up everything before it.
@@ -70,20 +76,30 @@ impl HashingReader {
     }
 }
 
-impl Read for HashingReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+impl ReadAt for HashingReader {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         if self.cancel.is_cancelled() {
             return Err(io::Error::other("the load was cancelled"));
         }
-        let mut hasher = self.hasher.lock();
-        let wanted = (self.size - hasher.bytes).min(buffer.len() as u64) as usize;
+        let wanted = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
         if wanted == 0 {
             return Ok(0);
         }
-        let count = self.file.read_at(&mut buffer[..wanted], hasher.bytes)?;
-        if count == 0 {
-            return Err(io::Error::other("the file was cut short while it was being read"));
+        match self.file.read_at(&mut buffer[..wanted], offset)? {
+            0 => Err(io::Error::other("the file was cut short while it was being read")),
+            count => Ok(count),
         }
+    }
+}
+
+impl Read for HashingReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut hasher = self.hasher.lock();
+        let count = self.read_at(buffer, hasher.bytes)?;
         hasher.update(&buffer[..count]);
         Ok(count)
     }

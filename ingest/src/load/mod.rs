@@ -1,37 +1,50 @@
 //! The one load path, for COPY and pipes: ledger check, read, hash, split, decode, transform, encode.
 //!
-//! [`Loader::load`] writes partitions and commits nothing. [`PreparedLoad::apply`] then adds the rows, the
-//! ledger's heads and the history to the caller's transaction, or nothing at all if another load got there
+//! [`Loader::load`] writes partitions and commits nothing. [`PreparedLoad::apply`] then adds the rows, the rejects,
+//! the ledger's heads and the history to the caller's transaction, or nothing at all if another load got there
 //! first. Offering a file twice is therefore always safe.
 
 mod attempt;
 mod claim;
-mod content;
+pub(crate) mod content;
 mod crew;
+mod evolution;
+pub(crate) mod metadata;
 mod options;
 mod plan;
-mod position;
+pub(crate) mod position;
 mod prepared;
 mod projection;
+mod purge;
+mod recipe;
+mod records;
+pub(crate) mod rejects;
+mod replay;
 mod run;
 mod scan;
+mod table;
 #[cfg(test)]
 mod tests;
+mod validation;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use moulin_config::Settings;
 use moulin_storage::Store;
-use moulin_storage::ledger::{LoadRecord, PipeRef};
+use moulin_storage::ledger::{Content, LoadRecord, PipeRef};
 use moulin_types::{Error, ErrorCode, Result};
 use tokio_util::sync::CancellationToken;
 
-pub use options::CopyOptions;
+pub use options::{CopyOptions, Validation};
 pub use plan::LoadPlan;
 pub use prepared::PreparedLoad;
+pub(crate) use purge::purge;
+pub use records::{PreparedRecords, Records, Values};
+pub(crate) use replay::replay;
+pub use table::TablePlan;
 
-use crate::stage::FileVersion;
+use crate::stage::{FileVersion, Stage};
 use attempt::{Attempt, Examined, Tried};
 use crew::Crew;
 use run::Run;
@@ -58,7 +71,7 @@ pub struct LoadFile {
 pub enum Applied {
     /// One report for each file offered, in the same order.
     Done(Vec<FileReport>),
-    /// A rival load or a TRUNCATE came first, and nothing was written. Load again.
+    /// A rival load, a TRUNCATE or an ALTER TABLE came first, and nothing was written. Compile and load again.
     Stale,
 }
 
@@ -68,6 +81,8 @@ pub struct FileReport {
     /// The version that was looked at, unless the file could not be reached.
     pub version: Option<FileVersion>,
     pub outcome: FileOutcome,
+    /// What was read, if the file was so fresh that its version does not prove it unchanged.
+    unsettled: Option<Content>,
 }
 
 #[derive(Debug)]
@@ -102,18 +117,22 @@ impl Loader {
         files: Vec<LoadFile>,
         cancel: &CancellationToken,
     ) -> Result<PreparedLoad> {
-        Run::new(self, plan, cancel).load(&files)
+        plan.table.until_settled(|table| Run::new(self, plan, table, cancel).load(&files))
     }
 
     /// Whether loading this version of the file would find it [unchanged](FileOutcome::Unchanged). Blocks.
     pub fn is_known(&self, plan: &LoadPlan, key: &str, version: &FileVersion) -> Result<bool> {
         let cancel = CancellationToken::new();
-        let run = Run::new(self, plan, &cancel);
+        let run = Run::new(self, plan, &plan.table, &cancel);
         Ok(matches!(
             Attempt::new(&run, 0, key, &mut version.clone()).examine()?,
             Examined::Settled(Tried::Unchanged(_))
         ))
     }
+}
+
+fn not_found(stage: &Stage, key: &str) -> Error {
+    Error::new(ErrorCode::FileNotFound, format!("Remote file '{}' was not found.", stage.display_name(key)))
 }
 
 /// Whether the same bytes would give the same error. Only such an error is recorded against a file.

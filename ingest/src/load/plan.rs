@@ -1,36 +1,27 @@
-//! A COPY statement, resolved and checked: everything about a load except its files.
+//! A COPY statement from files, resolved and checked: everything about a load except which files.
 
-use std::sync::Arc;
-
-use moulin_engine::{StatementContext, TableProperties};
-use moulin_formats::{Decoder, FileFormat, Shape, Target};
-use moulin_sql::CopyInto;
-use moulin_storage::{Column, ObjectId, ObjectKind, TableSchema};
-use moulin_types::{Error, ErrorCode, Options, Result, TextFormats};
+use moulin_engine::StatementContext;
+use moulin_sql::{CopyInto, StageRef};
+use moulin_storage::ObjectId;
+use moulin_types::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Origin;
-use super::options::{CopyOptions, MatchByName, OnError};
-use super::projection::Projection;
+use super::options::{CopyOptions, OnError, OnFileChange, Validation, refused_in_pipe};
+use super::recipe::Recipe;
+use super::table::{Destination, TablePlan};
 use crate::stage::{Location, Stages};
 
 pub struct LoadPlan {
     pub(super) origin: Origin,
-    pub(super) schema: TableSchema,
-    pub(super) format: FileFormat,
-    pub(super) shape: Shape,
-    /// `None` when the decoded columns are the table's, which is the fast path.
-    pub(super) projection: Option<Projection>,
+    pub(super) table: TablePlan,
     pub(super) on_error: OnError,
+    pub(super) on_file_change: OnFileChange,
     /// Differs between two plans that might judge one file differently.
     pub(super) recipe: u64,
     pub(crate) options: CopyOptions,
-    table_id: ObjectId,
-    table_name: String,
+    pub(crate) validation: Option<Validation>,
     location: Location,
-    /// The table columns that the file fills, in the file's order.
-    listed: Vec<usize>,
-    session_formats: Arc<TextFormats>,
 }
 
 impl LoadPlan {
@@ -41,147 +32,61 @@ impl LoadPlan {
         copy: &CopyInto,
         origin: Origin,
     ) -> Result<Self> {
-        let table = context.resolve(ObjectKind::Table, &copy.table)?;
-        let TableProperties { columns, stage_file_format, stage_copy_options, .. } = table.definition()?;
-        let location = stages.resolve(context, copy.location()?)?;
-        let is_pipe = matches!(origin, Origin::Pipe(_));
-
+        let (table, defaults) = Destination::of_copy(context, copy)?;
         let mut given = copy.options.clone();
+        let is_pipe = matches!(origin, Origin::Pipe(_));
+        // A pipe's text is shown to others, and would show the URL's credentials.
+        if is_pipe && matches!(copy.location()?.stage, StageRef::Url(_)) {
+            return Err(refused_in_pipe("A URL in place of a stage"));
+        }
+        let location = stages.resolve_with(context, copy.location()?, &mut given)?;
+
         given.take("PATTERN");
         if given.take("FILES").is_some() && is_pipe {
             return Err(refused_in_pipe("FILES"));
         }
         // A file format comes whole from one level, while copy options merge one by one.
         let format = context.take_file_format(&mut given, "FILE_FORMAT")?;
-        let format = format.or_else(|| location.stage.file_format().cloned()).or(stage_file_format);
-        let format = context.file_format(format.unwrap_or_default())?;
-        if is_pipe {
-            check_for_pipe(given.clone())?;
-        }
-        let inherited = stage_copy_options.overridden_by(location.stage.copy_options().clone());
-        let mut options = CopyOptions::parse(inherited.overridden_by(given))?;
-        // A pipe does not inherit what it could not ask for.
-        options.force &= !is_pipe;
-        let on_error = match options.on_error {
-            None | Some(OnError::AbortStatement) if is_pipe => OnError::SkipFile(1),
-            on_error => on_error.unwrap_or(OnError::AbortStatement),
+        let format = format.or_else(|| location.stage.file_format().cloned()).or(defaults.file_format);
+        let validation = if is_pipe { None } else { Validation::take(&mut given)? };
+        let inherited = [defaults.copy_options, location.stage.copy_options().clone()];
+        let mut options = CopyOptions::merge(inherited, given, is_pipe)?;
+        options.force |= validation == Some(Validation::AllErrors);
+        let (on_error, on_file_change) = match (is_pipe, validation) {
+            (true, _) => (options.on_error.unwrap_or(OnError::SkipFile(1)), OnFileChange::Fail),
+            (_, Some(_)) => (OnError::Continue, OnFileChange::Append),
+            (_, None) => (options.on_error.unwrap_or(OnError::AbortStatement), OnFileChange::Append),
         };
+        let on_file_change = options.on_file_change.unwrap_or(on_file_change);
 
-        let listed = listed_columns(&columns, copy)?;
-        let mut shape = plain_shape(listed.iter().map(|&index| &columns[index]), options.match_by_name);
-        let mut projection = None;
-        if copy.transform.is_some() && options.match_by_name != MatchByName::None {
-            return Err(Error::invalid("MATCH_BY_COLUMN_NAME is not supported with a COPY transform"));
-        }
-        if copy.transform.is_some() || !listed.iter().copied().eq(0..columns.len()) {
-            let transform = copy.transform.as_ref();
-            let compiled = context
-                .bind(|bind| Projection::compile(&columns, &listed, transform, shape, &format, bind))?;
-            (shape, projection) = (compiled.0, Some(compiled.1));
-        }
-
-        let exprs = copy.transform.iter().flat_map(|transform| &transform.exprs);
-        let exprs: Vec<_> = exprs.map(ToString::to_string).collect();
-        let recipe = format!("{:?}", (table.id, format.properties(), &options, &listed, exprs));
-        let plan = Self {
-            origin,
-            schema: TableSchema { columns },
-            format,
-            shape,
-            projection,
-            on_error,
-            recipe: xxh3_64(recipe.as_bytes()),
-            options,
-            table_id: table.id,
-            table_name: table.name,
-            location,
-            listed,
-            session_formats: context.formats().clone(),
-        };
-        // A format that cannot fill these columns is an error of the statement, even with no file to load.
-        plan.decoder()?;
+        let recipe = Recipe::new(context, copy, table.columns(), format.unwrap_or_default(), &options)?;
+        let table = TablePlan::new(context, table, recipe)?;
+        let mut plan =
+            Self { origin, table, on_error, on_file_change, recipe: 0, options, validation, location };
+        plan.recipe = plan.fingerprint();
         Ok(plan)
     }
 
+    /// Makes a pipe load a changed file whole, as COPY does.
+    #[must_use]
+    pub fn append_changed_files(mut self) -> Self {
+        self.on_file_change = OnFileChange::Append;
+        self.recipe = self.fingerprint();
+        self
+    }
+
+    fn fingerprint(&self) -> u64 {
+        let TablePlan { table, recipe, .. } = &self.table;
+        let types: Vec<_> = table.columns().iter().map(|column| (column.sql_type, column.nullable)).collect();
+        let judged_by = (table.id, table.evolves, types, recipe, self.on_error, self.on_file_change);
+        xxh3_64(format!("{judged_by:?}").as_bytes())
+    }
+
     pub fn table_id(&self) -> ObjectId {
-        self.table_id
+        self.table.table_id()
     }
 
     pub fn location(&self) -> &Location {
         &self.location
-    }
-
-    pub(super) fn decoder(&self) -> Result<Decoder> {
-        Decoder::new(&self.format, &self.shape, &self.session_formats)
-    }
-
-    /// The table column that a decoded column fills. The fields of a transform fill none by themselves.
-    pub(super) fn column_of_target(&self, target: usize) -> Option<usize> {
-        self.listed.get(target).copied().filter(|_| !matches!(self.shape, Shape::Raw { .. }))
-    }
-
-    /// A column as load errors name it: `"T"["COL":4]`.
-    pub(super) fn column_label(&self, column: usize) -> String {
-        format!("\"{}\"[\"{}\":{}]", self.table_name, self.schema.columns[column].name, column + 1)
-    }
-}
-
-fn check_for_pipe(given: Options) -> Result<()> {
-    match CopyOptions::parse(given)? {
-        CopyOptions { force: true, .. } => Err(refused_in_pipe("FORCE")),
-        CopyOptions { return_failed_only: true, .. } => Err(refused_in_pipe("RETURN_FAILED_ONLY")),
-        CopyOptions { on_error: Some(OnError::AbortStatement), .. } => {
-            Err(refused_in_pipe("ON_ERROR = ABORT_STATEMENT"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn refused_in_pipe(option: &str) -> Error {
-    Error::compilation(ErrorCode::InvalidOption, format_args!("{option} is not allowed in a pipe's COPY"))
-}
-
-fn listed_columns(columns: &[Column], copy: &CopyInto) -> Result<Vec<usize>> {
-    let mut listed = Vec::new();
-    for name in &copy.columns {
-        let Some(index) = columns.iter().position(|column| column.name == *name) else {
-            return Err(Error::compilation(
-                ErrorCode::InvalidIdentifier,
-                format_args!("invalid identifier '{name}'"),
-            ));
-        };
-        if listed.contains(&index) {
-            return Err(Error::compilation(
-                ErrorCode::DuplicateColumn,
-                format_args!("duplicate column name '{name}'"),
-            ));
-        }
-        listed.push(index);
-    }
-    if listed.is_empty() {
-        listed.extend(0..columns.len());
-    }
-    match copy.transform.as_ref().map(|transform| transform.exprs.len()) {
-        Some(count) if count != listed.len() => Err(Error::compilation(
-            ErrorCode::InsertColumnCount,
-            format_args!(
-                "Insert value list does not match column list expecting {} but got {count}",
-                listed.len()
-            ),
-        )),
-        _ => Ok(listed),
-    }
-}
-
-fn plain_shape<'a>(columns: impl Iterator<Item = &'a Column>, matching: MatchByName) -> Shape {
-    let target = |column: &Column| Target {
-        name: column.name.clone(),
-        sql_type: column.sql_type,
-        nullable: column.nullable,
-    };
-    let targets = columns.map(target).collect();
-    match matching {
-        MatchByName::None => Shape::Positional(targets),
-        _ => Shape::ByName { targets, case_sensitive: matching == MatchByName::CaseSensitive },
     }
 }

@@ -6,12 +6,12 @@ use parking_lot::{Condvar, Mutex};
 
 /// The records and line breaks before some point.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Position {
+pub(crate) struct Position {
     pub records: u64,
     pub lines: u64,
 }
 
-pub(super) struct Positions {
+pub(crate) struct Positions {
     state: Mutex<State>,
     advanced: Condvar,
 }
@@ -25,7 +25,7 @@ struct State {
 }
 
 /// A block's duty to be counted. It is met on drop, so that a failing worker leaves nobody waiting.
-pub(super) struct Turn<'a> {
+pub(crate) struct Turn<'a> {
     positions: &'a Positions,
     block: u64,
     pub extent: Position,

@@ -1,8 +1,8 @@
 //! A load whose partitions are on disk, and the step that makes it count.
 
-use moulin_storage::ledger::{LoadRecord, LoadStatus};
+use moulin_storage::ledger::{LoadRecord, LoadStatus, Retention};
 use moulin_storage::partition::NewPartition;
-use moulin_storage::{ObjectId, Transaction};
+use moulin_storage::{Evolution, ObjectId, Transaction};
 use moulin_types::{Error, Result};
 
 use super::attempt::HeadUpdate;
@@ -14,14 +14,21 @@ pub(super) struct Segment {
     pub files: Vec<usize>,
 }
 
+/// A file, or a batch of records that stands for one.
 pub(super) struct PreparedFile {
     pub report: FileReport,
     pub heads: Option<Box<HeadUpdate>>,
+    /// Set for a file that gets a history entry, which supersedes the errors of an earlier try.
+    pub url: Option<String>,
+    pub rejects: Vec<NewPartition>,
+    /// The notes for a replay, unless the file was skipped.
+    pub replay: Option<String>,
 }
 
 /// Dropping it deletes its partitions and leaves no trace.
 pub struct PreparedLoad {
     pub(super) table: ObjectId,
+    pub(super) evolution: Evolution,
     /// The ledger's epoch, if any of its heads had a say in what was read.
     pub(super) epoch: Option<u64>,
     pub(super) force: bool,
@@ -43,9 +50,10 @@ impl PreparedFile {
 }
 
 impl PreparedLoad {
-    /// Adds the rows, the heads and the history to the transaction. Fails if the table has gone.
+    /// Adds the new columns, the rows, the rejects, the heads and the history to the transaction. Fails if
+    /// the table has gone.
     pub fn apply(self, tx: &Transaction) -> Result<Applied> {
-        let Self { table, epoch, force, mut files, segments } = self;
+        let Self { table, evolution, epoch, force, mut files, segments } = self;
         if let Some(epoch) = epoch
             && tx.ledger_epoch(table)? != epoch
         {
@@ -60,8 +68,12 @@ impl PreparedLoad {
                 if file.is_loaded() {
                     return Ok(Applied::Stale);
                 }
-                file.heads = None;
+                (file.heads, file.url, file.rejects) = (None, None, Vec::new());
             }
+        }
+        // The last check and the first write. Records were judged against these columns and no others.
+        if !tx.evolve(&evolution)? {
+            return Ok(Applied::Stale);
         }
         // Two names of one file share a head, which must end up saying what was loaded.
         let (loaded, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.is_loaded());
@@ -69,8 +81,6 @@ impl PreparedLoad {
             heads.claim.set(tx, &heads.state, heads.in_table)?;
         }
 
-        // Even a load without rows must not leave heads behind for a table that has been dropped.
-        tx.append(table, Vec::new())?;
         for segment in segments {
             let mut row_ids = tx.append(table, segment.partitions)?;
             for index in segment.files {
@@ -83,7 +93,24 @@ impl PreparedLoad {
                 return Err(Error::internal("a load's partitions do not hold the rows that it counted"));
             }
         }
+        for file in &mut files {
+            let rejects = tx.add_rejects(table, std::mem::take(&mut file.rejects))?;
+            if let Some(record) = file.record() {
+                record.rejects = rejects;
+            }
+        }
         tx.record_loads(table, files.iter_mut().filter_map(PreparedFile::record))?;
+        for PreparedFile { report, url, replay, .. } in &files {
+            let FileOutcome::Recorded(record) = &report.outcome else { continue };
+            if let Some(url) = url {
+                tx.retire_skipped_file(table, url)?;
+            }
+            let retention =
+                replay.as_deref().map(Retention::Replay).or(url.as_deref().map(Retention::SkippedFile));
+            if let Some(retention) = retention.filter(|_| !record.rejects.is_empty()) {
+                tx.hold_rejects(table, record, retention)?;
+            }
+        }
         Ok(Applied::Done(files.into_iter().map(|file| file.report).collect()))
     }
 }

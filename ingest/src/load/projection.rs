@@ -1,262 +1,294 @@
-//! From decoded fields to table rows, for a load with a transform or a column list.
+//! From decoded fields to table rows, for a load with a transform, a column list or metadata columns.
 //!
 //! A row that fails here is a bad record like any other, and the rows around it are unaffected.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
-use jiff::Timestamp;
-use moulin_formats::{Decoded, FileFormat, Shape};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{filter_record_batch, is_null};
+use moulin_formats::{Decoded, FileFormat, Shape, Target};
 use moulin_query::{BindContext, RowTransform};
-use moulin_sql::{Transform, ast};
+use moulin_sql::{ast, parse_expr, parse_select_list};
 use moulin_storage::Column;
-use moulin_types::{
-    ColumnBuilder, Error, ErrorCode, Form, Result, Rows, SqlType, TextFormats, TimestampKind, Value,
-};
+use moulin_types::form::to_form;
+use moulin_types::{ColumnBuilder, Error, ErrorCode, Form, Result, Rows, SqlType, TextFormats};
 
-/// The highest `n` of a `$n`.
-const FIELD_NUMBER_MAX: usize = 4096;
+use super::metadata::{Metadata, Provenance, field_number};
+use super::options::MatchByName;
+use super::recipe::Recipe;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Metadata {
-    FileName,
-    RowNumber,
-    ContentKey,
-    LastModified,
-    StartScanTime,
+/// Holds any field of delimited text.
+const FIELD_TYPE: SqlType = SqlType::Varchar { length: SqlType::VARCHAR_LENGTH_MAX };
+
+/// What to decode, and how that becomes the table's columns.
+pub(super) struct Wiring {
+    pub shape: Shape,
+    pub target_columns: Vec<Option<usize>>,
+    /// `None` when the decoded columns are the table's.
+    pub projection: Option<Projection>,
 }
 
-const METADATA: [(&str, Metadata, SqlType); 5] = [
-    ("METADATA$FILENAME", Metadata::FileName, SqlType::TEXT),
-    ("METADATA$FILE_ROW_NUMBER", Metadata::RowNumber, SqlType::Number { precision: 18, scale: 0 }),
-    ("METADATA$FILE_CONTENT_KEY", Metadata::ContentKey, SqlType::TEXT),
-    (
-        "METADATA$FILE_LAST_MODIFIED",
-        Metadata::LastModified,
-        SqlType::Timestamp { kind: TimestampKind::Ntz, scale: 3 },
-    ),
-    ("METADATA$START_SCAN_TIME", Metadata::StartScanTime, SqlType::TIMESTAMP_LTZ),
-];
-
-/// The values of a file's METADATA$ columns.
-pub(super) struct FileFacts {
-    pub path: String,
-    /// Worked out only if it is used, since that takes a pass over the file.
-    pub content_key: Option<String>,
-    pub modified: Timestamp,
-    pub scan_started: Timestamp,
+pub(super) struct Projection {
+    columns: Vec<(Column, Source)>,
+    /// The inputs that follow the decoded ones.
+    metadata: Vec<Metadata>,
+    field_formats: TextFormats,
 }
 
 /// Where a table column gets its values.
 enum Source {
     /// An input that already has the column's type.
     Input(usize),
+    /// The same, with the column's default where it is NULL.
+    InputOr(usize, Expression),
     /// A bare `$n` of a CSV file, which is read under the file format's options as in a plain load.
     Field(usize),
-    /// An output of the expressions.
-    Computed(usize),
+    Computed(Expression),
     Null,
 }
 
-pub(super) struct Projection {
-    columns: Vec<(Column, Source)>,
-    /// The inputs that follow the decoded ones.
-    metadata: Vec<(Metadata, SqlType)>,
-    expressions: Option<RowTransform>,
-    field_formats: TextFormats,
+struct Expression {
+    compiled: RowTransform,
+    inputs: Vec<usize>,
 }
 
-struct RowFault {
-    column: usize,
-    error: Error,
+/// A row of the decoded batch that does not fit a column of the table.
+pub(super) struct RowFault {
+    pub row: usize,
+    pub column: usize,
+    pub error: Error,
 }
 
-#[derive(Default)]
-pub(super) struct Projected {
-    pub batches: Vec<RecordBatch>,
-    pub bad_rows: u64,
-    /// The first bad row of the decoded batch, its table column and the cause.
-    pub first_bad: Option<(usize, usize, Error)>,
+/// Binds expressions, and gives an input to each metadata column that they read.
+struct Inputs<'a> {
+    context: &'a BindContext<'a>,
+    alias: Option<&'a str>,
+    has_record_metadata: bool,
+    /// The decoded columns that expressions may read.
+    fields: Vec<(String, SqlType)>,
+    decoded_count: usize,
+    metadata: Vec<Metadata>,
 }
 
-impl Projection {
-    /// `listed` holds the table columns that the file fills, and `plain` the shape that decodes them when
-    /// there is no transform. Returns the shape to decode.
-    pub fn compile(
+impl Wiring {
+    pub fn new(
         table: &[Column],
-        listed: &[usize],
-        transform: Option<&Transform>,
-        plain: Shape,
+        recipe: &Recipe,
         format: &FileFormat,
         context: &BindContext,
-    ) -> Result<(Shape, Self)> {
-        let is_csv = !format.is_json();
-        let (mut shape, mut inputs, mut metadata) = (plain, Vec::new(), Vec::new());
-        if let Some(transform) = transform {
-            let names = RowTransform::referenced_inputs(&transform.exprs);
-            let mut fields: Vec<_> = names.iter().filter_map(|name| field_number(name)).collect();
-            fields.sort_unstable();
-            let field_type = if is_csv {
-                SqlType::Varchar { length: SqlType::VARCHAR_LENGTH_MAX }
-            } else {
-                SqlType::Variant
-            };
-            inputs.extend(fields.iter().map(|field| (format!("${field}"), field_type)));
-            for (name, kind, sql_type) in
-                METADATA.into_iter().filter(|(name, ..)| names.iter().any(|used| used == name))
-            {
-                inputs.push((name.to_owned(), sql_type));
-                metadata.push((kind, sql_type));
+    ) -> Result<Self> {
+        let places: Vec<_> = recipe.fills.iter().map(|fill| recipe.place_of(fill, table)).collect();
+        let alias = recipe.transform.as_ref().and_then(|(_, alias)| alias.as_deref());
+        let mut inputs = Inputs {
+            context,
+            alias,
+            has_record_metadata: recipe.has_record_metadata,
+            fields: Vec::new(),
+            decoded_count: 0,
+            metadata: Vec::new(),
+        };
+        let mut sources: Vec<Option<Source>> = table.iter().map(|_| None).collect();
+        let (shape, target_columns) = match &recipe.transform {
+            None => (wire_plainly(table, recipe, &places, &mut inputs, &mut sources)?, places),
+            Some((text, _)) => {
+                let filled = places.iter().zip(parse_select_list(text)?);
+                let exprs = filled.filter_map(|(place, expr)| Some(((*place)?, expr))).collect();
+                (wire_transform(table, exprs, format, &mut inputs, &mut sources)?, Vec::new())
             }
-            shape = Shape::Raw { fields };
+        };
+        for (column, kind) in &recipe.included {
+            if let Some(place) = recipe.place_of(column, table) {
+                let expr = ast::Expr::Identifier(kind.name().into());
+                sources[place] = Some(Source::Computed(inputs.bind(&expr, &table[place])?));
+            }
         }
-        let alias = transform.and_then(|transform| transform.alias.as_deref());
 
-        let (mut exprs, mut targets, mut columns) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, column) in table.iter().enumerate() {
-            let mut computed = |expr| {
-                exprs.push(expr);
-                targets.push(column.sql_type);
-                Source::Computed(exprs.len() - 1)
-            };
-            let source = match (listed.iter().position(|&listed| listed == index), transform, &column.default)
-            {
-                (Some(place), None, _) => Source::Input(place),
-                (Some(place), Some(transform), _) => {
-                    let expr = &transform.exprs[place];
-                    let field = bare_field(expr, alias)
-                        .and_then(|field| inputs.iter().position(|(name, _)| name == field));
-                    field.filter(|_| is_csv).map_or_else(|| computed(expr.clone()), Source::Field)
-                }
-                (None, _, Some(default)) => computed(moulin_sql::parse_expr(default)?),
-                (None, _, None) => Source::Null,
+        let is_itself = |(place, source): (usize, &Option<Source>)| matches!(source, Some(Source::Input(input)) if *input == place);
+        if inputs.decoded_count == table.len() && sources.iter().enumerate().all(is_itself) {
+            return Ok(Self { shape, target_columns, projection: None });
+        }
+        let mut columns = Vec::with_capacity(table.len());
+        for (column, source) in table.iter().zip(sources) {
+            let source = match source {
+                Some(source) => source,
+                None => inputs.default_of(column)?.map_or(Source::Null, Source::Computed),
             };
             columns.push((column.clone(), source));
         }
-        if transform.is_none() {
-            inputs.extend(listed.iter().map(|&index| (table[index].name.clone(), table[index].sql_type)));
-        }
-        let expressions =
-            (!exprs.is_empty()).then(|| RowTransform::compile(&exprs, &inputs, alias, &targets, context));
         let field_formats = format.text_formats(&context.formats);
-        Ok((shape, Self { columns, metadata, expressions: expressions.transpose()?, field_formats }))
+        let projection = Some(Projection { columns, metadata: inputs.metadata, field_formats });
+        Ok(Self { shape, target_columns, projection })
+    }
+}
+
+/// Without a transform, the decoder gives the columns their types. A dropped column's field is passed over.
+fn wire_plainly(
+    table: &[Column],
+    recipe: &Recipe,
+    places: &[Option<usize>],
+    inputs: &mut Inputs,
+    sources: &mut [Option<Source>],
+) -> Result<Shape> {
+    let by_name = recipe.match_by_name != MatchByName::None;
+    let mut targets = Vec::with_capacity(places.len());
+    for (input, (fill, place)) in recipe.fills.iter().zip(places).enumerate() {
+        let mut target = Target { name: fill.name.clone(), sql_type: FIELD_TYPE, nullable: true };
+        if let Some(place) = *place {
+            let column = &table[place];
+            let default = if by_name && column.has_sequence() { inputs.default_of(column)? } else { None };
+            (target.sql_type, target.nullable) = (column.sql_type, column.nullable || default.is_some());
+            sources[place] =
+                Some(default.map_or(Source::Input(input), |value| Source::InputOr(input, value)));
+        }
+        targets.push(target);
+    }
+    inputs.decoded_count = targets.len();
+    let case_sensitive = recipe.match_by_name == MatchByName::CaseSensitive;
+    Ok(if by_name { Shape::ByName { targets, case_sensitive } } else { Shape::Positional(targets) })
+}
+
+/// Each expression comes with the column that it fills.
+fn wire_transform(
+    table: &[Column],
+    exprs: Vec<(usize, ast::Expr)>,
+    format: &FileFormat,
+    inputs: &mut Inputs,
+    sources: &mut [Option<Source>],
+) -> Result<Shape> {
+    let (places, exprs): (Vec<_>, Vec<_>) = exprs.into_iter().unzip();
+    let names = RowTransform::referenced_inputs(&exprs);
+    let mut fields: Vec<_> = names.iter().filter_map(|name| field_number(name)).collect();
+    fields.sort_unstable();
+    let field_type = if format.is_csv() { FIELD_TYPE } else { SqlType::Variant };
+    inputs.fields = fields.iter().map(|field| (format!("${field}"), field_type)).collect();
+    inputs.decoded_count = fields.len();
+    for (place, expr) in places.into_iter().zip(&exprs) {
+        let bare = bare_field(expr, inputs.alias).filter(|_| format.is_csv());
+        sources[place] = Some(match bare.and_then(|field| fields.binary_search(&field).ok()) {
+            Some(input) => Source::Field(input),
+            None => Source::Computed(inputs.bind(expr, &table[place])?),
+        });
+    }
+    Ok(Shape::Raw { fields })
+}
+
+/// The `n`, if the expression is `$n` or `alias.$n` and no more.
+fn bare_field(expr: &ast::Expr, alias: Option<&str>) -> Option<usize> {
+    match expr {
+        ast::Expr::Identifier(name) => field_number(&name.value),
+        ast::Expr::CompoundIdentifier(parts) => match &parts[..] {
+            [qualifier, name] if alias == Some(&moulin_sql::fold(qualifier)) => field_number(&name.value),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+impl Inputs<'_> {
+    fn bind(&mut self, expr: &ast::Expr, column: &Column) -> Result<Expression> {
+        let (mut inputs, mut typed) = (Vec::new(), Vec::new());
+        for name in RowTransform::referenced_inputs(std::slice::from_ref(expr)) {
+            if let Some((input, sql_type)) = self.find(&name) {
+                inputs.push(input);
+                typed.push((name, sql_type));
+            }
+        }
+        let compiled = RowTransform::for_column(expr, &typed, self.alias, column, self.context)?;
+        Ok(Expression { compiled, inputs })
     }
 
+    fn default_of(&mut self, column: &Column) -> Result<Option<Expression>> {
+        column.default.as_ref().map(|text| self.bind(&parse_expr(text)?, column)).transpose()
+    }
+
+    fn find(&mut self, name: &str) -> Option<(usize, SqlType)> {
+        if let Some(input) = self.fields.iter().position(|(field, _)| field == name) {
+            return Some((input, self.fields[input].1));
+        }
+        let of_record = Some(Metadata::Record).filter(|kind| self.has_record_metadata && kind.name() == name);
+        let kind = Metadata::named(name).or(of_record)?;
+        let place = self.metadata.iter().position(|used| *used == kind).unwrap_or_else(|| {
+            self.metadata.push(kind);
+            self.metadata.len() - 1
+        });
+        Some((self.decoded_count + place, kind.sql_type()))
+    }
+}
+
+impl Projection {
     pub fn uses(&self, wanted: Metadata) -> bool {
-        self.metadata.iter().any(|(kind, _)| *kind == wanted)
+        self.metadata.contains(&wanted)
     }
 
-    /// `records_before` counts the file's records ahead of the block.
-    pub fn apply(&self, decoded: &Decoded, file: &FileFacts, records_before: u64) -> Result<Projected> {
+    /// The rows that fit, and the first fault of each other row, in order.
+    pub fn apply(&self, decoded: &Decoded, from: Provenance) -> Result<(RecordBatch, Vec<RowFault>)> {
         let rows = decoded.batch.num_rows();
         let mut inputs = decoded.batch.columns().to_vec();
-        for &(kind, sql_type) in &self.metadata {
-            inputs.push(match kind {
-                Metadata::RowNumber => {
-                    let numbers = decoded
-                        .row_records()
-                        .map(|record| (records_before + u64::from(record) + 1).cast_signed());
-                    Arc::new(Int64Array::from_iter_values(numbers))
+        for &kind in &self.metadata {
+            inputs.push(from.array(kind, decoded)?);
+        }
+        let (mut arrays, mut faults, mut fits) = (Vec::new(), Vec::new(), vec![true; rows]);
+        for (place, (column, source)) in self.columns.iter().enumerate() {
+            let mut reject = |row: usize, error: &dyn Fn() -> Error| {
+                if std::mem::replace(&mut fits[row], false) {
+                    faults.push(RowFault { row, column: place, error: error() });
                 }
-                Metadata::FileName => self.repeat(sql_type, file.path.as_str().into(), rows)?,
-                Metadata::ContentKey => self.repeat(sql_type, file.content_key.clone().into(), rows)?,
-                Metadata::LastModified => {
-                    let modified = Timestamp::from_millisecond(file.modified.as_millisecond());
-                    self.repeat(sql_type, modified.map_err(Error::internal)?.into(), rows)?
-                }
-                Metadata::StartScanTime => self.repeat(sql_type, file.scan_started.into(), rows)?,
-            });
-        }
-        let inputs = Rows::batch_of(std::iter::repeat(""), inputs, rows)?;
-        let mut projected = Projected::default();
-        if rows > 0 {
-            self.sift(&inputs, 0..rows, &mut projected)?;
-        }
-        Ok(projected)
-    }
-
-    fn repeat(&self, sql_type: SqlType, value: Value, rows: usize) -> Result<ArrayRef> {
-        let mut one = ColumnBuilder::new(sql_type, &self.field_formats, 1);
-        one.append_value(&value);
-        Ok(arrow::compute::take(&one.finish(), &UInt32Array::from_value(0, rows), None)?)
-    }
-
-    /// Evaluates the rows together, and halves them where that fails until the bad ones stand alone.
-    fn sift(&self, inputs: &RecordBatch, rows: Range<usize>, projected: &mut Projected) -> Result<()> {
-        match self.evaluate(&inputs.slice(rows.start, rows.len())) {
-            Ok(arrays) => {
-                let names = self.columns.iter().map(|(column, _)| column.name.as_str());
-                projected.batches.push(Rows::batch_of(names, arrays, rows.len())?);
-            }
-            Err(fault) if !super::is_fault_of_file(&fault.error) => return Err(fault.error),
-            Err(fault) if rows.len() == 1 => {
-                projected.bad_rows += 1;
-                projected.first_bad.get_or_insert((rows.start, fault.column, fault.error));
-            }
-            Err(_) => {
-                let middle = rows.start.midpoint(rows.end);
-                self.sift(inputs, rows.start..middle, projected)?;
-                self.sift(inputs, middle..rows.end, projected)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn evaluate(&self, inputs: &RecordBatch) -> Result<Vec<ArrayRef>, RowFault> {
-        let computed = self.expressions.as_ref().map(|expressions| expressions.evaluate(inputs)).transpose();
-        let computed = computed.map_err(|failure| {
-            let fills = |(_, source): &(_, Source)| matches!(source, Source::Computed(output) if *output == failure.output);
-            RowFault { column: self.columns.iter().position(fills).unwrap_or(0), error: failure.error }
-        })?;
-        let computed = computed.unwrap_or_default();
-        let fill = |column: &Column, source: &Source| {
-            let array = match *source {
-                Source::Input(input) => Arc::clone(inputs.column(input)),
-                Source::Field(input) => self.parse_field(inputs.column(input), column.sql_type)?,
-                Source::Computed(output) => Arc::clone(&computed[output]),
-                Source::Null => new_null_array(&column.sql_type.arrow_type(Form::Narrow), inputs.num_rows()),
             };
-            if !column.nullable && array.logical_null_count() > 0 {
-                return Err(Error::new(ErrorCode::NullInNotNull, "NULL result in a non-nullable column"));
+            let array = self.fill(column.sql_type, source, &inputs, rows, &mut reject)?;
+            if !column.nullable && array.null_count() > 0 {
+                let error = || Error::new(ErrorCode::NullInNotNull, "NULL result in a non-nullable column");
+                (0..rows).filter(|&row| array.is_null(row)).for_each(|row| reject(row, &error));
             }
-            Ok(array)
-        };
-        let columns = self.columns.iter().enumerate();
-        columns
-            .map(|(index, (column, source))| {
-                fill(column, source).map_err(|error| RowFault { column: index, error })
-            })
-            .collect()
-    }
-
-    fn parse_field(&self, texts: &ArrayRef, sql_type: SqlType) -> Result<ArrayRef> {
-        let mut builder = ColumnBuilder::new(sql_type, &self.field_formats, texts.len());
-        for text in texts.as_string_view() {
-            match text.map(str::as_bytes) {
-                Some(text) => builder.append_text(text).map_err(|fault| fault.error(sql_type, text))?,
-                None => builder.append_null(),
-            }
+            arrays.push(array);
         }
-        Ok(builder.finish())
+        let batch =
+            Rows::batch_of(self.columns.iter().map(|(column, _)| column.name.as_str()), arrays, rows)?;
+        if faults.is_empty() {
+            return Ok((batch, faults));
+        }
+        faults.sort_unstable_by_key(|fault| fault.row);
+        Ok((filter_record_batch(&batch, &BooleanArray::from(fits))?, faults))
     }
-}
 
-/// The `n` of `$n`. Any other name is left for the binder to refuse.
-fn field_number(name: &str) -> Option<usize> {
-    let digits = name.strip_prefix('$').filter(|digits| !digits.starts_with(['0', '+']))?;
-    digits.parse().ok().filter(|&field| field <= FIELD_NUMBER_MAX)
-}
-
-/// The name of the field, if the expression is `$n` or `alias.$n` and no more.
-fn bare_field<'a>(expr: &'a ast::Expr, alias: Option<&str>) -> Option<&'a str> {
-    let name = match expr {
-        ast::Expr::Identifier(name) => name,
-        ast::Expr::CompoundIdentifier(parts) => match &parts[..] {
-            [qualifier, name] if alias == Some(&moulin_sql::fold(qualifier)) => name,
-            _ => return None,
-        },
-        _ => return None,
-    };
-    field_number(&name.value).map(|_| name.value.as_str())
+    /// One column, with NULL in the rows that it rejects.
+    fn fill(
+        &self,
+        sql_type: SqlType,
+        source: &Source,
+        inputs: &[ArrayRef],
+        rows: usize,
+        reject: &mut dyn FnMut(usize, &dyn Fn() -> Error),
+    ) -> Result<ArrayRef> {
+        let mut evaluate = |expression: &Expression| {
+            let arrays = expression.inputs.iter().map(|&input| Arc::clone(&inputs[input]));
+            let batch = Rows::batch_of(std::iter::repeat(""), arrays.collect(), rows)?;
+            expression.compiled.evaluate_sifting(&batch, &mut |row, error| reject(row, &|| error.clone()))
+        };
+        Ok(match source {
+            Source::Input(input) => Arc::clone(&inputs[*input]),
+            Source::InputOr(input, _) if inputs[*input].null_count() == 0 => Arc::clone(&inputs[*input]),
+            Source::InputOr(input, default) => {
+                let (given, default) = (&inputs[*input], evaluate(default)?);
+                let form = Form::of(given.data_type()).max(Form::of(default.data_type()));
+                zip(&is_null(given)?, &to_form(sql_type, &default, form)?, &to_form(sql_type, given, form)?)?
+            }
+            Source::Computed(expression) => evaluate(expression)?,
+            Source::Null => new_null_array(&sql_type.arrow_type(Form::Narrow), rows),
+            Source::Field(input) => {
+                let mut builder = ColumnBuilder::new(sql_type, &self.field_formats, rows);
+                for (row, text) in inputs[*input].as_string_view().iter().enumerate() {
+                    let Some(text) = text else {
+                        builder.append_null();
+                        continue;
+                    };
+                    if let Err(fault) = builder.append_str(text) {
+                        builder.append_null();
+                        reject(row, &|| fault.error(sql_type, text.as_bytes()));
+                    }
+                }
+                builder.finish()
+            }
+        })
+    }
 }

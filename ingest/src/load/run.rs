@@ -6,22 +6,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use moulin_formats::{Decoder, Limits};
 use moulin_storage::Store;
-use moulin_storage::ledger::{FileKey, FirstError, LoadRecord, Scope};
+use moulin_storage::ledger::{FileKey, LoadRecord, LoadStatus, Scope};
 use moulin_storage::partition::PartitionWriter;
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::attempt::{Attempt, Counts, Tried};
+use super::attempt::{Attempt, Counts, HeadUpdate, Tried};
 use super::claim::Claim;
 use super::crew::{BulkPermit, Crew, Recruit};
+use super::evolution::Drift;
 use super::options::OnError;
 use super::prepared::{PreparedFile, PreparedLoad, Segment};
-use super::scan::{Flaw, HELD_BYTES_MAX, Output, keep_earliest};
-use super::{FileOutcome, FileReport, LoadFile, LoadPlan, Loader, Origin, is_fault_of_file};
+use super::rejects::{Flaw, Reject};
+use super::scan::{HELD_BYTES_MAX, Output, keep_earliest};
+use super::table::TablePlan;
+use super::{FileOutcome, FileReport, LoadFile, LoadPlan, Loader, Origin, is_fault_of_file, not_found};
 use crate::stage::FileVersion;
 
 /// Each such share of the files is worth a thread, and so a partition.
@@ -34,6 +36,8 @@ const MOVING_FILE_PAUSES: [Duration; 3] =
 
 pub(super) struct Run<'a> {
     pub plan: &'a LoadPlan,
+    /// The plan's own, or an evolved one.
+    pub table: &'a TablePlan,
     pub crew: &'a Arc<Crew>,
     pub cancel: &'a CancellationToken,
     pub limits: Limits,
@@ -52,18 +56,25 @@ pub(super) struct Run<'a> {
 #[derive(Default)]
 struct Share {
     files: Vec<(usize, PreparedFile)>,
+    drifts: Vec<(usize, Drift)>,
     segments: Vec<Segment>,
     shared_writer: Option<PartitionWriter>,
     shared_files: Vec<usize>,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(loader: &'a Loader, plan: &'a LoadPlan, cancel: &'a CancellationToken) -> Self {
+    pub fn new(
+        loader: &'a Loader,
+        plan: &'a LoadPlan,
+        table: &'a TablePlan,
+        cancel: &'a CancellationToken,
+    ) -> Self {
         Self {
             plan,
+            table,
             crew: &loader.crew,
             cancel,
-            limits: Limits::new(&plan.format, &plan.shape, loader.record_bytes_max),
+            limits: Limits::new(table.format(), &table.shape, loader.record_bytes_max),
             store: &loader.store,
             next_file: AtomicUsize::new(0),
             failure: Mutex::new(None),
@@ -74,7 +85,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn load(self, files: &[LoadFile]) -> Result<PreparedLoad> {
+    /// Also gives how the files that load differ from the table.
+    pub fn load(self, files: &[LoadFile]) -> Result<(PreparedLoad, Drift)> {
         let table = self.plan.table_id();
         let epoch = self.store.read(|reader| reader.ledger_epoch(table))?;
         let listed_bytes: u64 = files.iter().filter_map(|file| Some(file.version.as_ref()?.size)).sum();
@@ -95,25 +107,32 @@ impl<'a> Run<'a> {
             return Err(error);
         }
 
-        let (mut prepared, mut segments) = (Vec::with_capacity(files.len()), Vec::new());
+        let (mut prepared, mut segments, mut drifts) =
+            (Vec::with_capacity(files.len()), Vec::new(), Vec::new());
         for share in shares {
             prepared.extend(share.files);
             segments.extend(share.segments);
+            drifts.extend(share.drifts);
         }
         prepared.sort_unstable_by_key(|(index, _)| *index);
         segments.sort_unstable_by_key(|segment| segment.files.first().copied());
-        Ok(PreparedLoad {
+        drifts.sort_unstable_by_key(|(index, _)| *index);
+        let mut drift = Drift::default();
+        drifts.into_iter().try_for_each(|(_, later)| drift.merge(later))?;
+        let load = PreparedLoad {
             table,
+            evolution: self.table.table.evolution.clone(),
             epoch: self.rests_on_ledger.into_inner().then_some(epoch),
             force: self.plan.options.force,
             files: prepared.into_iter().map(|(_, file)| file).collect(),
             segments,
-        })
+        };
+        Ok((load, drift))
     }
 
     fn work(&self, files: &[LoadFile], call_for_help: &mut dyn FnMut()) -> Share {
         let (mut share, mut index) = (Share::default(), 0);
-        let worked = self.plan.decoder().and_then(|mut decoder| {
+        let worked = self.table.decoder().and_then(|mut decoder| {
             loop {
                 index = self.next_file.fetch_add(1, Relaxed);
                 self.check_wanted(index)?;
@@ -148,21 +167,22 @@ impl<'a> Run<'a> {
         let stage = &self.plan.location().stage;
         let mut version = file.version.clone();
         let tried = self.try_file(index, &file.key, &mut version, decoder);
-        let record = |counts| self.record(file, version.as_ref(), counts);
         let (outcome, heads) = match tried {
-            Ok(Tried::Loaded(counts, output, heads)) => {
+            Ok(Tried::Loaded(mut counts, output, heads)) => {
                 self.keep(index, output, share)?;
-                (record(counts)?, Some(heads))
+                if !counts.drift.is_empty() {
+                    share.drifts.push((index, std::mem::take(&mut counts.drift)));
+                }
+                return self.record(file, version, counts, Some(heads));
             }
-            Ok(Tried::Failed(counts, heads)) => (record(counts)?, heads),
+            Ok(Tried::Failed(counts, heads)) => return self.record(file, version, counts, heads),
             Ok(Tried::Unchanged(heads)) => (FileOutcome::Unchanged, heads),
             Ok(Tried::Twin) if !is_pipe => (FileOutcome::Unchanged, None),
             Ok(Tried::Gone) if !file.named => (FileOutcome::Missing, None),
             // Clients announce a file again when they missed the answer, and may have tidied it away by then.
             Ok(Tried::Gone) if is_pipe && self.was_loaded(&file.key)? => (FileOutcome::Unchanged, None),
             Ok(Tried::Gone) => {
-                let message = format!("Remote file '{}' was not found.", stage.display_name(&file.key));
-                (record(Counts::refusal(Error::new(ErrorCode::FileNotFound, message)))?, None)
+                return self.record(file, version, Counts::refusal(not_found(stage, &file.key)), None);
             }
             // A pipe looks at a twin again, in case the other name is renamed away before it loads.
             Ok(Tried::Moving | Tried::Twin) => {
@@ -172,7 +192,9 @@ impl<'a> Run<'a> {
                 );
                 (if is_pipe { FileOutcome::Deferred(error) } else { return Err(error) }, None)
             }
-            Err(error) if is_fault_of_file(&error) => (record(Counts::refusal(error))?, None),
+            Err(error) if is_fault_of_file(&error) => {
+                return self.record(file, version, Counts::refusal(error), None);
+            }
             Err(error) if error.is_transient() && is_pipe => (FileOutcome::Deferred(error), None),
             Err(error) if error.is_transient() => {
                 return Err(Error::new(
@@ -183,8 +205,11 @@ impl<'a> Run<'a> {
             Err(error) => return Err(error),
         };
         Ok(PreparedFile {
-            report: FileReport { key: file.key.clone(), version, outcome },
+            report: FileReport { key: file.key.clone(), version, outcome, unsettled: None },
             heads: heads.map(Box::new),
+            url: None,
+            rejects: Vec::new(),
+            replay: None,
         })
     }
 
@@ -220,8 +245,10 @@ impl<'a> Run<'a> {
         match output {
             Output::Written(partitions) => share.segments.push(Segment { partitions, files: vec![index] }),
             Output::Held(batches) => {
-                for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
-                    share.shared_writer.get_or_insert_with(|| self.writer()).write(batch)?;
+                for batch in
+                    batches.iter().filter(|batch| batch.num_rows() > 0 && self.plan.validation.is_none())
+                {
+                    share.shared_writer.get_or_insert_with(|| self.table.writer()).write(batch)?;
                 }
                 share.shared_files.push(index);
             }
@@ -229,55 +256,81 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// The file's history entry, or the error with which it aborts the statement.
-    fn record(&self, file: &LoadFile, version: Option<&FileVersion>, counts: Counts) -> Result<FileOutcome> {
-        let Counts { status, rows_parsed, rows_loaded, errors_seen, first_flaw } = counts;
+    /// The file with its history entry and its rejects, or the error with which it aborts the statement.
+    fn record(
+        &self,
+        file: &LoadFile,
+        version: Option<FileVersion>,
+        counts: Counts,
+        heads: Option<HeadUpdate>,
+    ) -> Result<PreparedFile> {
+        let Counts {
+            status, rows_parsed, rows_loaded, errors_seen, first_flaw, mut rejects, mut notes, ..
+        } = counts;
+        let location = self.plan.location();
         if let Some(flaw) = &first_flaw
             && self.plan.on_error == OnError::AbortStatement
         {
-            return Err(self.abort_error(&file.key, flaw));
+            let advice =
+                "\n  To load the good rows or the other files, set ON_ERROR to CONTINUE or SKIP_FILE.";
+            return Err(self.abort_error(&file.key, flaw, advice));
         }
-        let first_error = first_flaw.map(|Flaw { error, place }| FirstError {
-            message: error.message().to_owned(),
-            line: place.map(|place| place.line),
-            character: place.map(|place| place.character),
-            column: place.and_then(|place| place.column).map(|column| self.plan.column_label(column)),
-        });
-        Ok(FileOutcome::Recorded(Box::new(LoadRecord {
-            mark: 0,
-            loaded_at: Timestamp::UNIX_EPOCH,
+        // The whole of a skipped file is still in its stage, and replaying a part would later double it.
+        if status == LoadStatus::LoadFailed && self.plan.validation.is_none() {
+            rejects.keep_first_errors(self.table)?;
+            notes = None;
+        }
+        if let Some(Flaw { error, place: None }) = &first_flaw {
+            rejects.push(
+                self.table,
+                Reject { error, place: None, raw: None, metadata: None, decodable: false },
+            )?;
+        }
+        let record = LoadRecord {
             pipe: match &self.plan.origin {
                 Origin::Copy => None,
                 Origin::Pipe(pipe) => Some(pipe.clone()),
             },
+            query_id: matches!(self.plan.origin, Origin::Copy)
+                .then(|| self.table.context.query_id().to_string()),
             received_at: file.received_at,
-            stage_location: self.plan.location().url_of_folder(&file.key),
-            file_name: self.plan.location().path_of(&file.key).to_owned(),
-            file_bytes: version.map_or(0, |version| version.size),
+            stage_location: location.url_of_folder(&file.key),
+            file_name: location.path_of(&file.key).to_owned(),
+            file_bytes: version.as_ref().map_or(0, |version| version.size),
             status,
             rows_parsed,
             rows_loaded,
             errors_seen,
             error_limit: self.plan.on_error.error_limit(rows_parsed),
-            first_error,
-            row_ids: 0..0,
-        })))
+            first_error: first_flaw.map(|flaw| flaw.first_error(self.table)),
+            ..LoadRecord::default()
+        };
+        let unsettled = heads.as_ref().filter(|heads| heads.state.stamp.is_none());
+        let unsettled = unsettled.and_then(|heads| Some(heads.state.loaded?.content));
+        let outcome = FileOutcome::Recorded(Box::new(record));
+        Ok(PreparedFile {
+            report: FileReport { key: file.key.clone(), version, outcome, unsettled },
+            heads: heads.map(Box::new),
+            url: Some(location.stage.root_url() + &file.key),
+            rejects: rejects.finish()?,
+            replay: notes.map(|notes| notes.to_json()).transpose()?,
+        })
     }
 
-    fn abort_error(&self, key: &str, Flaw { error, place }: &Flaw) -> Error {
+    /// `advice` follows the position of a bad record.
+    pub fn abort_error(&self, key: &str, Flaw { error, place }: &Flaw, advice: &str) -> Error {
         let mut message = format!("{error}\n  File '{}'", self.plan.location().stage.full_path(key));
         if let Some(place) = place {
-            message += &format!(", line {}, character {}\n  Row {}", place.line, place.character, place.row);
-            if let Some(column) = place.column {
-                message += &format!(", column {}", self.plan.column_label(column));
+            if let Some(text) = place.text {
+                message += &format!(", line {}, character {}", text.line, text.character);
             }
-            message += "\n  To load the good rows or the other files, set ON_ERROR to CONTINUE or SKIP_FILE.";
+            message += &format!("\n  Row {}", place.row);
+            if let Some(column) = place.column {
+                message += &format!(", column {}", self.table.column_label(column));
+            }
+            message += advice;
         }
         Error::new(error.code(), message)
-    }
-
-    pub fn writer(&self) -> PartitionWriter {
-        PartitionWriter::new(self.store.files().clone(), &self.plan.schema)
     }
 
     /// Fails once the load is cancelled, or an earlier file has failed it.

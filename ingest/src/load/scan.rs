@@ -2,44 +2,31 @@
 //!
 //! A small file's rows are held back, so that they can join a shared partition once the whole file has
 //! proved good. A file that turns out large writes partitions of its own, on every spare core. Either way
-//! its counts and its first error are those of reading it from the top on one thread.
+//! its counts and its rejects are those of reading it from the top on one thread.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
-use moulin_formats::{Block, Decoder, Splitter};
-use moulin_storage::partition::{NewPartition, PartitionWriter};
+use moulin_formats::{Block, Decoded, Decoder, Splitter};
+use moulin_storage::partition::NewPartition;
 use moulin_types::{Error, Result};
 use parking_lot::Mutex;
 
 use super::crew::Recruit;
+use super::evolution::Drift;
 use super::is_fault_of_file;
+use super::metadata::{FileFacts, Metadata, Provenance};
 use super::options::OnError;
 use super::position::{Position, Positions};
-use super::projection::{FileFacts, Metadata};
+use super::rejects::{Flaw, Place, Reject, RejectLog, ReplayNotes};
 use super::run::Run;
+use super::table::Converted;
 
 /// A file is small while its text and decoded values take less memory than this.
 pub(super) const HELD_BYTES_MAX: u64 = 16 << 20;
 /// A file this long is not even tried as a small one, and each such share of it is worth a thread.
 const SHARE_BYTES: u64 = 8 << 20;
 const DECODED_VALUE_BYTES: u64 = 16;
-
-/// A bad record, or a fault of the whole file. Positions count from 1.
-#[derive(Clone, Debug)]
-pub(super) struct Flaw {
-    pub error: Error,
-    pub place: Option<Place>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Place {
-    pub row: u64,
-    pub line: u64,
-    pub character: u64,
-    /// In the table, from 0.
-    pub column: Option<usize>,
-}
 
 pub(super) enum Output {
     Held(Vec<RecordBatch>),
@@ -55,6 +42,10 @@ pub(super) struct Scanned {
     /// The file could not be read to its end.
     pub broken: bool,
     pub first_flaw: Option<Flaw>,
+    pub rejects: RejectLog,
+    /// Set if there are bad records.
+    pub notes: Option<Box<ReplayNotes>>,
+    pub drift: Drift,
 }
 
 #[derive(Default)]
@@ -63,6 +54,9 @@ struct Findings {
     /// The earliest of each, with its block.
     first_bad: Option<(u64, Flaw)>,
     breakage: Option<(u64, Error)>,
+    rejects: RejectLog,
+    header: Option<Vec<String>>,
+    drift: Drift,
 }
 
 struct Source {
@@ -73,8 +67,9 @@ struct Source {
 pub(super) struct Scan<'a> {
     run: &'a Run<'a>,
     file_index: usize,
-    facts: &'a FileFacts,
+    facts: FileFacts,
     source: Mutex<Source>,
+    start: Position,
     positions: Positions,
     findings: Mutex<Findings>,
     text_bytes: AtomicU64,
@@ -88,7 +83,7 @@ impl<'a> Scan<'a> {
     pub fn new(
         run: &'a Run<'a>,
         file_index: usize,
-        facts: &'a FileFacts,
+        facts: FileFacts,
         splitter: Splitter,
         start: Position,
     ) -> Self {
@@ -97,6 +92,7 @@ impl<'a> Scan<'a> {
             file_index,
             facts,
             source: Mutex::new(Source { splitter, blocks_taken: 0 }),
+            start,
             positions: Positions::new(start),
             findings: Mutex::default(),
             text_bytes: AtomicU64::new(0),
@@ -119,7 +115,7 @@ impl<'a> Scan<'a> {
             let helper = || {
                 let written = self
                     .run
-                    .plan
+                    .table
                     .decoder()
                     .and_then(|mut decoder| self.write_blocks(&mut decoder, Vec::new(), &mut || {}));
                 self.stop_on_error(written)
@@ -128,7 +124,11 @@ impl<'a> Scan<'a> {
             Output::Written(written.into_iter().flatten().collect())
         };
 
-        let Findings { bad_records, first_bad, breakage } = self.findings.into_inner();
+        let Findings { bad_records, first_bad, mut breakage, rejects, header, drift } =
+            self.findings.into_inner();
+        if let Err(error) = self.run.table.check_drift(&drift) {
+            breakage.get_or_insert((u64::MAX, error));
+        }
         let broken = breakage.is_some();
         // A breakage is why the file fails, unless an earlier bad record had already aborted the statement.
         let aborts = self.run.plan.on_error == OnError::AbortStatement;
@@ -137,18 +137,51 @@ impl<'a> Scan<'a> {
             (_, Some((_, error))) => Some(Flaw { error, place: None }),
             (first_bad, None) => first_bad.map(|(_, flaw)| flaw),
         };
-        let text_bytes = self.source.into_inner().splitter.position();
-        Ok(Scanned { output, end: self.positions.end(), text_bytes, bad_records, broken, first_flaw })
+        let notes =
+            || Box::new(ReplayNotes { recipe: self.run.table.recipe.clone(), facts: self.facts, header });
+        Ok(Scanned {
+            output,
+            end: self.positions.end(),
+            text_bytes: self.source.into_inner().splitter.position(),
+            bad_records,
+            broken,
+            first_flaw,
+            rejects,
+            notes: (bad_records > 0).then(notes),
+            drift,
+        })
+    }
+
+    /// The rows of the first `wanted` records, or the first flaw among them.
+    pub fn preview(
+        self,
+        decoder: &mut Decoder,
+        wanted: u64,
+    ) -> Result<(Result<Vec<RecordBatch>, Flaw>, Drift)> {
+        let (mut batches, mut left) = (Vec::new(), wanted);
+        while left > 0
+            && self.findings.lock().first_bad.is_none()
+            && let Some(batch) = self.next_rows(decoder)?
+        {
+            let rows = left.min(batch.num_rows() as u64);
+            batches.push(batch.slice(0, rows as usize));
+            left -= rows;
+        }
+        let Findings { first_bad, breakage, drift, .. } = self.findings.into_inner();
+        let is_wanted =
+            |flaw: &Flaw| flaw.place.is_some_and(|place| place.row - self.start.records <= wanted);
+        let flaw = first_bad.map(|(_, flaw)| flaw).filter(is_wanted);
+        let flaw = flaw.or(breakage.map(|(_, error)| Flaw { error, place: None }));
+        Ok((flaw.map_or(Ok(batches), Err), drift))
     }
 
     /// Whether the file ended before it outgrew memory.
     fn hold_all(&self, decoder: &mut Decoder, held: &mut Vec<RecordBatch>) -> Result<bool> {
         let mut values = 0;
         while self.text_bytes.load(Relaxed) + values * DECODED_VALUE_BYTES < HELD_BYTES_MAX {
-            let Some(batches) = self.next_rows(decoder)? else { return Ok(true) };
-            values +=
-                batches.iter().map(|batch| (batch.num_rows() * batch.num_columns()) as u64).sum::<u64>();
-            held.extend(batches);
+            let Some(batch) = self.next_rows(decoder)? else { return Ok(true) };
+            values += (batch.num_rows() * batch.num_columns()) as u64;
+            held.push(batch);
         }
         Ok(false)
     }
@@ -156,15 +189,17 @@ impl<'a> Scan<'a> {
     fn write_blocks(
         &self,
         decoder: &mut Decoder,
-        mut batches: Vec<RecordBatch>,
+        held: Vec<RecordBatch>,
         call_for_help: &mut dyn FnMut(),
     ) -> Result<Vec<NewPartition>> {
-        let mut writer: PartitionWriter = self.run.writer();
+        let mut writer = self.run.table.writer();
+        let mut held = held.into_iter();
         loop {
             call_for_help();
-            batches.into_iter().try_for_each(|batch| writer.write(&batch))?;
-            match self.next_rows(decoder)? {
-                Some(next) => batches = next,
+            let next = if let Some(batch) = held.next() { Some(batch) } else { self.next_rows(decoder)? };
+            match next {
+                Some(_) if self.doomed.load(Relaxed) || self.run.plan.validation.is_some() => {}
+                Some(batch) => writer.write(&batch)?,
                 None if self.doomed.load(Relaxed) => return Ok(Vec::new()),
                 None => return writer.finish(),
             }
@@ -181,7 +216,7 @@ impl<'a> Scan<'a> {
     }
 
     /// The good rows of the next block that no other worker has taken.
-    fn next_rows(&self, decoder: &mut Decoder) -> Result<Option<Vec<RecordBatch>>> {
+    fn next_rows(&self, decoder: &mut Decoder) -> Result<Option<RecordBatch>> {
         self.run.check_wanted(self.file_index)?;
         let (index, next) = {
             let mut source = self.source.lock();
@@ -196,7 +231,7 @@ impl<'a> Scan<'a> {
             (source.blocks_taken - 1, next)
         };
         match next.and_then(|block| self.convert(decoder, index, &block)) {
-            Ok(batches) => Ok(Some(if self.doomed.load(Relaxed) { Vec::new() } else { batches })),
+            Ok(batch) => Ok(Some(batch)),
             Err(error) if is_fault_of_file(&error) => {
                 self.stop();
                 keep_earliest(&mut self.findings.lock().breakage, index, error);
@@ -206,63 +241,66 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn convert(&self, decoder: &mut Decoder, index: u64, block: &Block) -> Result<Vec<RecordBatch>> {
-        let plan = self.run.plan;
+    fn convert(&self, decoder: &mut Decoder, index: u64, block: &Block) -> Result<RecordBatch> {
+        let table = self.run.table;
         let mut turn = self.positions.turn(index);
         let decoded = decoder.decode(block)?;
         turn.extent = Position { records: decoded.records, lines: decoded.lines };
-        let block_bytes = block.bytes().len() as u64;
+        let block_bytes = block.size() as u64;
         self.text_bytes.fetch_add(block_bytes, Relaxed);
 
-        let mut bad_records = decoded.rejected.len() as u64;
-        // Counted from 0 within the block, until the block's start is known.
-        let mut first = decoded.bad().next().transpose()?.map(|bad| {
-            let column = bad.column.and_then(|target| plan.column_of_target(target));
-            (Place { row: bad.record, line: bad.line, character: bad.character, column }, bad.error)
-        });
-        let batches = match &plan.projection {
-            None => vec![decoded.batch],
-            Some(projection) => {
-                let records_before =
-                    if projection.uses(Metadata::RowNumber) { turn.start().records } else { 0 };
-                let projected = projection.apply(&decoded, self.facts, records_before)?;
-                bad_records += projected.bad_rows;
-                if let Some((row, column, error)) = projected.first_bad
-                    && let Some(record) = decoded.row_records().nth(row)
-                    && first.as_ref().is_none_or(|(place, _)| u64::from(record) < place.row)
-                {
-                    let line = decoded
-                        .blame([(row, None, error.clone())])
-                        .next()
-                        .transpose()?
-                        .map_or(0, |bad| bad.line);
-                    first =
-                        Some((Place { row: record.into(), line, character: 1, column: Some(column) }, error));
-                }
-                projected.batches
-            }
-        };
-        if let Some((place, error)) = first {
+        let drift = table.drift(&decoded, |fields| match block.columns() {
+            Some(declared) => fields.add_declared(declared),
+            None => fields.add_block(block),
+        })?;
+        let records_before = if table.uses(Metadata::RowNumber) { turn.start().records } else { 0 };
+        let converted = table.convert(&decoded, Provenance::Block { facts: &self.facts, records_before })?;
+        if converted.bad_count() > 0 || !drift.is_empty() {
+            // Waiting for the earlier blocks keeps rejects and new columns in the file's order.
             let start = turn.start();
-            let place =
-                Place { row: start.records + place.row + 1, line: start.lines + place.line + 1, ..place };
-            self.note_bad_records(index, bad_records, Flaw { error, place: Some(place) });
+            let mut findings = self.findings.lock();
+            findings.drift.merge(drift)?;
+            self.note_bad_records(&mut findings, index, start, &decoded, &converted)?;
         }
         drop(turn);
         self.run.account_for(block_bytes)?;
-        Ok(batches)
+        Ok(converted.rows)
     }
 
-    fn note_bad_records(&self, block: u64, count: u64, first: Flaw) {
-        let mut findings = self.findings.lock();
-        findings.bad_records += count;
-        keep_earliest(&mut findings.first_bad, block, first);
-        match self.run.plan.on_error {
-            // Every earlier block is already with a worker, so none of their errors is missed.
-            OnError::AbortStatement => self.stop(),
-            on_error if on_error.dooms(findings.bad_records) => self.doomed.store(true, Relaxed),
-            _ => {}
+    fn note_bad_records(
+        &self,
+        findings: &mut Findings,
+        block: u64,
+        start: Position,
+        decoded: &Decoded,
+        converted: &Converted,
+    ) -> Result<()> {
+        let (table, on_error) = (self.run.table, self.run.plan.on_error);
+        let before = findings.bad_records;
+        for bad in converted.bad() {
+            let bad = bad?;
+            let place = Some(Place::in_file(&bad, start, !table.format().is_binary()));
+            findings.bad_records += 1;
+            if findings.first_bad.is_none() {
+                findings.first_bad = Some((block, Flaw { error: bad.error.clone(), place }));
+                findings.header = decoded.header().map(|names| names.to_vec());
+            }
+            if on_error == OnError::AbortStatement {
+                // Every earlier block is already with a worker, so none of their errors is missed.
+                self.stop();
+                break;
+            }
+            if !(on_error.dooms(findings.bad_records) && findings.rejects.has_first_errors()) {
+                let reject =
+                    Reject { error: &bad.error, place, raw: Some(&bad.raw), metadata: None, decodable: true };
+                findings.rejects.push(table, reject)?;
+            } else if !converted.awaits_evolution() {
+                findings.bad_records = before + converted.bad_count();
+                break;
+            }
         }
+        self.doomed.fetch_or(on_error.dooms(findings.bad_records), Relaxed);
+        Ok(())
     }
 }
 

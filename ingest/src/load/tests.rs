@@ -1,5 +1,7 @@
 //! The load path against a real store, with its races played out step by step.
 
+mod accounting;
+
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
@@ -7,7 +9,7 @@ use std::path::PathBuf;
 use std::thread;
 
 use futures::TryStreamExt;
-use moulin_engine::{ADMIN_USER, Body, Engine, Request, Session, SessionStart};
+use moulin_engine::{ADMIN_USER, Body, Engine, Request, Session, SessionStart, StatementContext};
 use moulin_storage::ledger::{LoadStatus, PipeKey};
 use moulin_types::{ObjectName, Value};
 use proptest::prelude::*;
@@ -21,6 +23,8 @@ struct Rig {
     ingest: Arc<Ingest>,
     engine: Arc<Engine>,
     inbox: PathBuf,
+    /// Those of the COPY that loads are prepared with.
+    options: &'static str,
     runtime: tokio::runtime::Runtime,
     _dir: tempfile::TempDir,
 }
@@ -41,7 +45,8 @@ impl Rig {
                 .unwrap();
         let ingest = runtime.block_on(async { Ingest::start(engine.clone()) }).unwrap();
         let session = engine.session(ADMIN_USER, SessionStart::default()).unwrap();
-        let rig = Self { session, ingest, engine, inbox, runtime, _dir: dir };
+        let rig =
+            Self { session, ingest, engine, inbox, options: "ON_ERROR = SKIP_FILE", runtime, _dir: dir };
         rig.sql("CREATE DATABASE d");
         rig.sql("CREATE TABLE t (id INT, pad VARCHAR)");
         let format = "FILE_FORMAT = (ERROR_ON_COLUMN_COUNT_MISMATCH = FALSE)";
@@ -73,10 +78,17 @@ impl Rig {
         file.unwrap().write_all(text.as_bytes()).unwrap();
     }
 
+    fn context(&self) -> StatementContext {
+        self.engine.background_context("D", "PUBLIC", "ACCOUNTADMIN")
+    }
+
+    fn plan(&self, origin: Origin) -> LoadPlan {
+        let copy = moulin_sql::parse_copy(&format!("COPY INTO t FROM @s {}", self.options)).unwrap();
+        LoadPlan::compile(&self.context(), self.ingest.stages(), &copy, origin).unwrap()
+    }
+
     fn try_prepare(&self, origin: Origin, keys: &[&str], cancel: &CancellationToken) -> Result<PreparedLoad> {
-        let context = self.engine.background_context("D", "PUBLIC", "ACCOUNTADMIN");
-        let copy = moulin_sql::parse_copy("COPY INTO t FROM @s ON_ERROR = SKIP_FILE").unwrap();
-        let plan = LoadPlan::compile(&context, self.ingest.stages(), &copy, origin).unwrap();
+        let plan = self.plan(origin);
         let files = keys.iter().map(|&key| LoadFile {
             key: key.into(),
             version: None,

@@ -14,7 +14,7 @@ use super::columns::TableSchema;
 use super::commit::Transaction;
 use super::object::{Object, ObjectId, ObjectKind};
 use super::reader::Reader;
-use super::sql::{Json, integer_cell, to_json};
+use super::sql::{Json, Params, integer_cell, to_json};
 use crate::partition::{NewPartition, PartitionData, PartitionStats};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -63,10 +63,16 @@ impl Reader {
 
     /// The live partitions, in row id order.
     pub(crate) fn partitions(&self, table_id: ObjectId) -> Result<Vec<Partition>> {
+        self.partitions_where("table_id = ?1 AND removed_version IS NULL ORDER BY first_row_id", &[&table_id])
+    }
+
+    pub(crate) fn partitions_where(&self, condition: &str, params: Params) -> Result<Vec<Partition>> {
         self.query_rows(
-            "SELECT id, file_key, added_version, first_row_id, row_count, byte_count, checksum, stats \
-             FROM partitions WHERE table_id = ?1 AND removed_version IS NULL ORDER BY first_row_id",
-            &[&table_id],
+            &format!(
+                "SELECT id, file_key, added_version, first_row_id, row_count, byte_count, checksum, stats \
+                 FROM partitions WHERE {condition}"
+            ),
+            params,
             |row| {
                 Ok(Partition {
                     id: row.get(0)?,
@@ -129,9 +135,9 @@ impl Transaction<'_> {
         )?;
         let mut first_row_id = end - rows;
         for partition in partitions {
-            self.insert_partition(table_id, first_row_id, &partition)?;
-            first_row_id += partition.rows;
-            self.hold_until_outcome(partition);
+            let rows = partition.rows;
+            self.add_partition(table_id, first_row_id, partition)?;
+            first_row_id += rows;
         }
         Ok(end - rows..end)
     }
@@ -154,12 +160,12 @@ impl Transaction<'_> {
         self.execute(sql, &[&table_id]).map(drop)
     }
 
-    pub(crate) fn insert_partition(
+    pub(crate) fn add_partition(
         &self,
         table_id: ObjectId,
         first_row_id: u64,
-        new: &NewPartition,
-    ) -> Result<()> {
+        new: NewPartition,
+    ) -> Result<PartitionId> {
         let id = PartitionId(self.next_in("partition")?);
         let file_key = match &new.data {
             PartitionData::File(key) => Some(key),
@@ -184,7 +190,8 @@ impl Transaction<'_> {
                 &file_key,
                 &stats,
             ],
-        )
-        .map(drop)
+        )?;
+        self.hold_until_outcome(new);
+        Ok(id)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use moulin_types::{ObjectName, Result};
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +10,9 @@ use super::PipeKey;
 use crate::catalog::sql::{Json, to_json};
 use crate::{ObjectId, Reader, Transaction};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LoadStatus {
+    #[default]
     Loaded,
     PartiallyLoaded,
     LoadFailed,
@@ -45,16 +46,19 @@ pub struct FirstError {
     pub column: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoadRecord {
     /// Orders the entries by commit, and is assigned there.
     pub mark: u64,
     /// Assigned at commit.
     pub loaded_at: Timestamp,
     pub pipe: Option<PipeRef>,
+    /// Of the COPY statement.
+    pub query_id: Option<String>,
     pub received_at: Option<Timestamp>,
+    /// Empty for records that came in no file.
     pub stage_location: String,
-    /// The file's path below `stage_location`.
+    /// The file's path below `stage_location`, or the name of the records' source.
     pub file_name: String,
     pub file_bytes: u64,
     pub status: LoadStatus,
@@ -65,6 +69,19 @@ pub struct LoadRecord {
     pub first_error: Option<FirstError>,
     /// The ids of the rows that this load added.
     pub row_ids: Range<u64>,
+    /// The ids of the rows that each replay has added since.
+    pub replayed_row_ids: Vec<Range<u64>>,
+    /// The ids of the partitions that hold its rejects as they were at its commit.
+    pub rejects: Range<u64>,
+}
+
+/// What pipes loaded in one interval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PipeUsage {
+    /// The interval's number, from 0.
+    pub interval: u64,
+    pub bytes: u64,
+    pub files: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +104,20 @@ pub struct HistoryFilter {
 impl Reader {
     /// The oldest entries that pass the filter, in commit order.
     pub fn load_history(&self, filter: &HistoryFilter) -> Result<Vec<LoadRecord>> {
+        self.history_where(filter, "TRUE")
+    }
+
+    /// The same, of the entries that have errors.
+    pub fn loads_with_errors(&self, filter: &HistoryFilter) -> Result<Vec<LoadRecord>> {
+        self.history_where(filter, "errors_seen > 0")
+    }
+
+    /// The same, of the entries that COPY statements made.
+    pub fn loads_by_copy(&self, filter: &HistoryFilter) -> Result<Vec<LoadRecord>> {
+        self.history_where(filter, "pipe_key IS NULL")
+    }
+
+    fn history_where(&self, filter: &HistoryFilter, condition: &str) -> Result<Vec<LoadRecord>> {
         let (owner, id) = match filter.of {
             HistoryOf::Table(table) => (
                 "table_id = ?1 AND epoch = COALESCE((SELECT epoch FROM load_epoch WHERE table_id = ?1), 0)",
@@ -98,7 +129,8 @@ impl Reader {
         self.query_rows(
             &format!(
                 "SELECT record FROM load_history
-                 WHERE {owner} AND loaded_at >= ?2 AND loaded_at < ?3 AND mark > ?4 ORDER BY mark LIMIT ?5"
+                 WHERE {owner} AND {condition} AND loaded_at >= ?2 AND loaded_at < ?3 AND mark > ?4
+                 ORDER BY mark LIMIT ?5"
             ),
             &[
                 &id,
@@ -109,6 +141,33 @@ impl Reader {
             ],
             |row| Ok(row.get::<Json<_>>(0)?.0),
         )
+    }
+
+    /// The loads of one COPY statement into a table, in the order of their files.
+    pub fn loads_of_query(&self, table: ObjectId, query_id: &str) -> Result<Vec<LoadRecord>> {
+        let sql = "SELECT record FROM load_history WHERE query_id = ?2 AND table_id = ?1 ORDER BY mark";
+        self.query_rows(sql, &[&table, &query_id], |row| Ok(row.get::<Json<_>>(0)?.0))
+    }
+
+    /// What one pipe, or all, loaded in each interval of a time range in which anything was.
+    pub fn pipe_usage(
+        &self,
+        pipe: Option<PipeKey>,
+        range: &Range<Timestamp>,
+        interval: SignedDuration,
+    ) -> Result<Vec<PipeUsage>> {
+        let keys = pipe.map_or([i64::MIN, i64::MAX], |pipe| [pipe.0; 2]);
+        self.query_rows(
+            "SELECT (loaded_at - ?1) / ?3, SUM(bytes_loaded), SUM(files_loaded) FROM load_history
+             WHERE pipe_key BETWEEN ?4 AND ?5 AND loaded_at >= ?1 AND loaded_at < ?2 GROUP BY 1 ORDER BY 1",
+            &[&range.start, &range.end, &(interval.as_nanos() as i64), &keys[0], &keys[1]],
+            |row| Ok(PipeUsage { interval: row.get(0)?, bytes: row.get(1)?, files: row.get(2)? }),
+        )
+    }
+
+    /// The mark of the latest entry, or 0.
+    pub fn last_mark(&self) -> Result<u64> {
+        self.query_one("SELECT COALESCE(MAX(mark), 0) FROM load_history", &[], |row| row.get(0))
     }
 
     pub fn last_pipe_load(&self, pipe: PipeKey) -> Result<Option<LoadRecord>> {
@@ -125,16 +184,18 @@ impl Transaction<'_> {
         records: impl IntoIterator<Item = &'a mut LoadRecord>,
     ) -> Result<()> {
         let epoch = self.ledger_epoch(table)?;
-        let last_mark: u64 =
-            self.query_one("SELECT COALESCE(MAX(mark), 0) FROM load_history", &[], |row| row.get(0))?;
-        for (record, mark) in records.into_iter().zip(last_mark + 1..) {
+        for (record, mark) in records.into_iter().zip(self.last_mark()? + 1..) {
             record.mark = mark;
             record.loaded_at = self.now();
             let pipe = record.pipe.as_ref().map(|pipe| pipe.key.0);
+            let is_loaded = record.status != LoadStatus::LoadFailed;
+            let bytes = if is_loaded { record.file_bytes } else { 0 };
+            let is_file = is_loaded && !record.stage_location.is_empty();
             self.execute(
-                "INSERT INTO load_history (mark, table_id, epoch, pipe_key, loaded_at, record)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-                &[&record.mark, &table, &epoch, &pipe, &record.loaded_at, &to_json(record)?],
+                "INSERT INTO load_history
+                 (mark, table_id, epoch, pipe_key, query_id, loaded_at, bytes_loaded, files_loaded, errors_seen, record)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+                &[&record.mark, &table, &epoch, &pipe, &record.query_id, &record.loaded_at, &bytes, &is_file, &record.errors_seen, &to_json(record)?],
             )?;
         }
         Ok(())

@@ -7,13 +7,15 @@
 //! heads unmoved. Of two loads that race for a file, one therefore commits and the other starts again.
 
 mod history;
+mod rejects;
 #[cfg(test)]
 mod tests;
 
 use moulin_types::Result;
 use serde::{Deserialize, Serialize};
 
-pub use history::{FirstError, HistoryFilter, HistoryOf, LoadRecord, LoadStatus, PipeRef};
+pub use history::{FirstError, HistoryFilter, HistoryOf, LoadRecord, LoadStatus, PipeRef, PipeUsage};
+pub use rejects::{Rejects, Retention};
 
 use crate::catalog::sql::{Json, to_json};
 use crate::{ObjectId, Reader, Transaction};
@@ -136,6 +138,7 @@ impl Transaction<'_> {
              ON CONFLICT (table_id) DO UPDATE SET epoch = load_epoch.epoch + 1",
             &[&table],
         )?;
+        self.clear_rejects(table)?;
         self.delete_heads(Scope::Table(table))
     }
 
@@ -143,6 +146,7 @@ impl Transaction<'_> {
     pub(crate) fn drop_ledger(&self, table: ObjectId) -> Result<()> {
         self.execute("DELETE FROM load_epoch WHERE table_id = ?1", &[&table])?;
         self.execute("DELETE FROM load_history WHERE table_id = ?1 AND pipe_key IS NULL", &[&table])?;
+        self.clear_rejects(table)?;
         self.delete_heads(Scope::Table(table))
     }
 

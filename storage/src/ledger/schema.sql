@@ -21,8 +21,26 @@ CREATE TABLE load_history (
     table_id BIGINT NOT NULL,
     epoch BIGINT NOT NULL,
     pipe_key BIGINT,
+    query_id TEXT,
     loaded_at BIGINT NOT NULL,
+    bytes_loaded BIGINT NOT NULL,
+    files_loaded BIGINT NOT NULL,
+    errors_seen BIGINT NOT NULL,
     record TEXT NOT NULL
 );
 CREATE INDEX load_history_by_table ON load_history (table_id, epoch, loaded_at);
 CREATE INDEX load_history_by_pipe ON load_history (pipe_key, mark, loaded_at);
+CREATE INDEX load_history_by_query ON load_history (query_id) WHERE query_id IS NOT NULL;
+
+-- The rejects that a load still has: the partitions from the first id up to the end. A skipped file has a
+-- URL, and any other load the notes that a replay needs.
+CREATE TABLE load_rejects (
+    mark BIGINT NOT NULL PRIMARY KEY,
+    table_id BIGINT NOT NULL,
+    first_partition BIGINT NOT NULL,
+    end_partition BIGINT NOT NULL,
+    skipped_url TEXT,
+    replay TEXT
+);
+CREATE INDEX load_rejects_by_table ON load_rejects (table_id, mark);
+CREATE INDEX load_rejects_by_url ON load_rejects (table_id, skipped_url) WHERE skipped_url IS NOT NULL;

@@ -33,20 +33,16 @@ fn state(hash: u128) -> FileState {
 
 fn record_load(store: &Store, table: ObjectId, file_name: &str, pipe: Option<PipeKey>) -> LoadRecord {
     let mut record = LoadRecord {
-        mark: 0,
-        loaded_at: Timestamp::UNIX_EPOCH,
         pipe: pipe.map(|key| PipeRef { key, name: ObjectName::bare("P") }),
-        received_at: None,
         stage_location: "file:///in/".into(),
         file_name: file_name.into(),
         file_bytes: 9,
         status: LoadStatus::Loaded,
         rows_parsed: 2,
         rows_loaded: 2,
-        errors_seen: 0,
         error_limit: 1,
-        first_error: None,
         row_ids: 4..6,
+        ..LoadRecord::default()
     };
     store.commit(move |tx| tx.record_loads(table, [&mut record]).map(|()| record)).wait().unwrap()
 }

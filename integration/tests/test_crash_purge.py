@@ -1,0 +1,104 @@
+"""PURGE and REPLAY ERRORS through crashes: each record is a row, a reject or in its file, and only one."""
+
+import itertools
+import multiprocessing
+
+import pytest
+
+from harness.crash.disk import FailPoint
+from harness.crash.trial import PASSWORD_FILE, Crash
+
+pytestmark = [pytest.mark.connector4, pytest.mark.timeout(600)]
+
+COPY = "COPY INTO t FROM @s ON_ERROR = CONTINUE PURGE = TRUE"
+# Enough, in random text, for both the rows and the rejects to need a partition file.
+RECORDS = 800
+
+
+def connect(server):
+    password = (server.data_dir / PASSWORD_FILE).read_text().strip()
+    return server.connect(password=password, database="D", schema="PUBLIC")
+
+
+def run_alone(server, statement):
+    with connect(server) as client:
+        client.run(statement)
+
+
+def crash_during(trial, statement, fail_point, crash):
+    """Crashes at the fail point, or else after the statement. A client retries, so it gets a process."""
+    assert trial.start(fail_point)
+    sender = multiprocessing.get_context("fork").Process(target=run_alone, args=(trial.server, statement))
+    sender.start()
+    while sender.is_alive() and trial.server.running:
+        sender.join(0.005)
+    sender.kill()
+    sender.join()
+    trial.crash(crash)
+    trial.start()
+
+
+def prepared_trial(new_trial):
+    trial = new_trial(0)
+    trial.start()
+    with connect(trial.server) as client:
+        client.run("CREATE DATABASE d", f"CREATE STAGE s URL = 'file://{trial.server.allow_dir}/'")
+    return trial
+
+
+def deliver(trial, name):
+    """A new table, and a file whose odd records are too long for it."""
+    records = (f"{n},{trial.random.randbytes(200 + n % 2).hex()}\n" for n in range(RECORDS))
+    file = trial.server.allow_dir / name
+    file.write_text("".join(records))
+    run_alone(trial.server, "CREATE OR REPLACE TABLE t (n INT, payload VARCHAR(400))")
+    return file
+
+
+def account(client):
+    """The numbers of the rows, and those of the rejects."""
+    rows = client.rows("SELECT n FROM t WHERE LENGTH(payload) >= 400 ORDER BY 1")
+    rejects = client.rows("SELECT SPLIT_PART(rejected_record, ',', 1)::INT FROM ERROR_TABLE(t) ORDER BY 1")
+    return [n for (n,) in rows], [n for (n,) in rejects]
+
+
+LOADED = (list(range(0, RECORDS, 2)), list(range(1, RECORDS, 2)))
+# The log's first sync after a start is of its header, and its second is of the commit.
+FAIL_POINTS = [
+    FailPoint(r"^sync data/tables/$", 1, after=False),
+    *(FailPoint(r"^sync data/catalog\.db-wal$", count, after) for count in (1, 2) for after in (False, True)),
+    None,
+]
+
+
+def test_a_purged_file_is_on_disk_as_rows_and_rejects(new_trial):
+    """The stage is not on the disk that loses power, so every removal lasts."""
+    trial, seen = prepared_trial(new_trial), set()
+    for number, fail_point in enumerate(FAIL_POINTS):
+        file = deliver(trial, str(number))
+        trial.server.stop()
+        crash_during(trial, COPY, fail_point, Crash.POWER_CUT)
+        with connect(trial.server) as client:
+            outcome = (account(client), file.exists())
+            assert outcome in [(([], []), True), (LOADED, True), (LOADED, False)]
+            seen.add((outcome[0] == LOADED, outcome[1]))
+            client.run(COPY)
+            assert account(client) == LOADED
+        file.unlink(missing_ok=True)
+    assert seen == {(False, True), (True, True), (True, False)}
+
+
+def test_a_replayed_record_leaves_the_rejects_as_it_joins_the_table(new_trial):
+    trial, seen, replayed = prepared_trial(new_trial), set(), (list(range(RECORDS)), [])
+    for fail_point, crash in zip(FAIL_POINTS, itertools.cycle([Crash.POWER_CUT, Crash.KILL]), strict=False):
+        deliver(trial, "a")
+        with connect(trial.server) as client:
+            client.run(COPY, "ALTER TABLE t ALTER COLUMN payload SET DATA TYPE VARCHAR(402)")
+        trial.server.stop()
+        crash_during(trial, "ALTER TABLE t REPLAY ERRORS", fail_point, crash)
+        with connect(trial.server) as client:
+            assert account(client) in (LOADED, replayed)
+            seen.add(account(client) == replayed)
+            client.run("ALTER TABLE t REPLAY ERRORS")
+            assert account(client) == replayed
+    assert seen == {False, True}

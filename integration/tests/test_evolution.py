@@ -1,0 +1,144 @@
+"""Loads while their table changes: by schema evolution, and by ALTER TABLE."""
+
+import itertools
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+
+from harness import drop_file, eventually
+
+pytestmark = pytest.mark.connector4
+JSON = "FILE_FORMAT = (TYPE = JSON) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE"
+CSV = "FILE_FORMAT = (PARSE_HEADER = TRUE) MATCH_BY_COLUMN_NAME = CASE_SENSITIVE"
+
+
+@pytest.fixture(autouse=True)
+def stage(client, inbox):
+    client.run(
+        f"CREATE STAGE s URL = 'file://{inbox}/'",
+        "CREATE TABLE t (id INT NOT NULL) ENABLE_SCHEMA_EVOLUTION = TRUE",
+    )
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def columns(client):
+    return [(row["name"], row["type"], row["null?"]) for row in client.dicts("DESCRIBE TABLE t")]
+
+
+def test_new_fields_become_columns_whose_types_fit_every_file(client, inbox):
+    (inbox / "a").write_text(lines({"id": 1, "n": 1, "later": None}))
+    (inbox / "b").write_text(lines({"id": 2}, {"id": 3, "N": 2.25, "tags": ["x"]}))
+    client.run(f"COPY INTO t FROM @s {JSON}")
+    assert [(name, nullable) for name, _, nullable in columns(client)] == [
+        ("ID", "N"),
+        ("N", "Y"),
+        ("TAGS", "Y"),
+    ]
+    (inbox / "c").write_text(lines({"id": 4, "n": 10**20, "later": True}))
+    client.run(f"COPY INTO t FROM @s {JSON}")
+    assert client.rows("SELECT id, n, tags[0]::VARCHAR, later FROM t ORDER BY id") == [
+        (1, 1, None, None),
+        (2, None, None, None),
+        (3, Decimal("2.25"), "x", None),
+        (4, 10**20, None, True),
+    ]
+
+
+def test_a_field_that_first_appears_late_in_a_large_file_is_loaded(client, inbox):
+    records = [{"id": n, "pad": "p" * 1000} for n in range(9000)]
+    (inbox / "a").write_text(lines(*records, {"id": -1, "late": "00123"}))
+    client.run(f"COPY INTO t FROM @s {JSON}")
+    assert client.rows("SELECT COUNT(*), COUNT(pad), MAX(late) FROM t") == [(9001, 9000, "00123")]
+
+
+def test_an_absent_column_loses_not_null_but_an_explicit_null_is_an_error(client, inbox):
+    (inbox / "a").write_text(lines({"id": 1}, {"id": None}))
+    assert client.error(f"COPY INTO t FROM @s/a {JSON}").errno == 100072
+    (inbox / "b").write_text("name,\nann,\n")
+    client.run(f"COPY INTO t FROM @s/b {CSV}")
+    assert [(name, nullable) for name, _, nullable in columns(client)] == [("ID", "Y"), ("name", "Y")]
+    assert client.rows("SELECT * FROM t") == [(None, "ann")]
+
+
+def test_only_a_load_that_commits_changes_the_table(client, inbox):
+    before = columns(client)
+    (inbox / "a").write_text(lines({"id": 1, "new": 1}, {"id": "x"}))
+    client.error(f"COPY INTO t FROM @s {JSON}")
+    client.run(f"COPY INTO t FROM @s {JSON} ON_ERROR = SKIP_FILE")
+    assert client.dicts(f"COPY INTO t FROM @s {JSON} VALIDATION_MODE = RETURN_1_ROWS") == [
+        {"ID": 1, "NEW": 1}
+    ]
+    client.run("ALTER TABLE t SET ENABLE_SCHEMA_EVOLUTION = FALSE")
+    client.run(f"COPY INTO t FROM @s {JSON} ON_ERROR = CONTINUE")
+    assert (columns(client), client.rows("SELECT * FROM t")) == (before, [(1,)])
+
+
+def test_a_file_with_too_many_new_fields_fails_alone(client, inbox):
+    client.run(f"CREATE PIPE p AUTO_INGEST = TRUE AS COPY INTO t FROM @s {JSON}")
+    drop_file(inbox / "a", lines({"id": 1} | {f"k{n}": n for n in range(101)}))
+    drop_file(inbox / "b", lines({"id": 2, "fine": 1}))
+    eventually(lambda: client.rows("SELECT * FROM t"), [(2, 1)])
+    assert "at most 100 columns" in client.value("SELECT error FROM ERROR_TABLE(t)")
+
+
+def test_concurrent_loads_each_add_their_columns_and_no_value_strays(client, server, database, inbox):
+    def load(worker):
+        with server.connect(database=database, schema="PUBLIC") as session:
+            for n in range(worker * 5, worker * 5 + 5):
+                (inbox / f"{n}.json").write_text(lines({"id": n, f"own{n}": f"v{n}", f"shared{n % 5}": n}))
+                session.run(f"COPY INTO t FROM @s FILES = ('{n}.json') {JSON}")
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(load, range(4)))
+    rows = client.dicts("SELECT * FROM t ORDER BY id")
+    assert [{name: value for name, value in row.items() if value is not None} for row in rows] == [
+        {"ID": n, f"OWN{n}": f"v{n}", f"SHARED{n % 5}": n} for n in range(20)
+    ]
+
+
+def test_a_pipe_accounts_for_every_record_while_its_table_is_altered(client, inbox):
+    client.run(
+        "CREATE TABLE u (id INT, word VARCHAR(3), gone INT, twice INT)",
+        f"CREATE PIPE p AUTO_INGEST = TRUE AS COPY INTO u FROM @s {JSON} ON_ERROR = CONTINUE",
+    )
+    numbers, stop = itertools.count(), threading.Event()
+
+    def produce():
+        while not stop.wait(0.002):
+            ids = [next(numbers), next(numbers)]
+            records = [
+                {"id": n, "word": word, "gone": -1, "added": n, "twice": 2 * n, "double": 2 * n}
+                for n, word in zip(ids, ["abc", "longer"], strict=True)
+            ]
+            drop_file(inbox / str(ids[0]), lines(*records))
+
+    def count():
+        return client.value("SELECT COUNT(*) FROM u")
+
+    with ThreadPoolExecutor(1) as threads:
+        producer = threads.submit(produce)
+        try:
+            for change in [
+                "DROP COLUMN gone",
+                "ADD COLUMN added INT",
+                "ALTER COLUMN id SET NOT NULL",
+                "RENAME COLUMN twice TO double",
+                "ALTER COLUMN word SET DATA TYPE VARCHAR(6)",
+            ]:
+                before = count()
+                eventually(lambda before=before: count() > before, True)
+                client.run(f"ALTER TABLE u {change}")
+        finally:
+            stop.set()
+        producer.result()
+    sent = next(numbers)
+    eventually(lambda: count() + client.value("SELECT COUNT(*) FROM ERROR_TABLE(u)"), sent)
+    client.run("ALTER TABLE u REPLAY ERRORS")
+    assert client.rows("SELECT id, double FROM u ORDER BY id") == [(n, 2 * n) for n in range(sent)]
+    assert client.rows("SELECT COUNT_IF(added <> id), COUNT(added) > 0 FROM u") == [(0, True)]
