@@ -43,8 +43,14 @@ impl Row {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
 
+    /// Whether it may be names: words, and perhaps the run of years that a table of statistics has.
     fn is_words(&self) -> bool {
-        !self.filled().any(|cell| is_typed(cell))
+        let years = self.filled().filter(|cell| is_typed(cell));
+        let years: Option<Vec<u16>> =
+            years.map(|cell| cell.parse().ok().filter(|year| (1900..2100).contains(year))).collect();
+        years.is_some_and(|years| {
+            years.len() != 1 && years.windows(2).all(|pair| pair[0].abs_diff(pair[1]) == 1)
+        })
     }
 }
 

@@ -71,7 +71,7 @@ pub(super) fn fields(
             scanned.has_untidy_rows |= matches!(kind, RowKind::Overhanging | RowKind::Filler);
             if matches!(kind, RowKind::Data | RowKind::Overhanging) {
                 for (index, (value, column)) in fields.texts(text).zip(&mut scanned.columns).enumerate() {
-                    if !column.is_settled() && !(value.is_empty() && fields.is_empty_at(index)) {
+                    if !(column.is_settled() || value.is_empty() && fields.is_empty_at(index)) {
                         column.observe(value, formats, &mut scratch);
                     }
                 }

@@ -68,11 +68,7 @@ fn files_as_people_save_them_read_as_the_clean_one() {
 #[test]
 fn headers_are_told_from_rows() {
     assert_eq!(load_new("1,x\n2,y\n"), "C1 FIXED|C2 TEXT\n1|x\n2|y");
-    assert_eq!(
-        load_new("land,2023,2024\nno,1,2\n").lines().count(),
-        1 + 2,
-        "nothing shows that this is a header"
-    );
+    assert_eq!(load_new("land,2023,2024\nno,1,2\n"), "LAND TEXT|2023 FIXED|2024 FIXED\nno|1|2");
     assert_eq!(load_new("id,2023\n1,5\n2,6\n"), "ID FIXED|2023 FIXED\n1|5\n2|6");
     assert_eq!(
         load_new(",a,A,b c\n0,x,y,z\n1,x,y,z\n"),

@@ -1,5 +1,6 @@
 //! The command line's side of the session protocol.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use serde_json::{Value as Json, json};
 use ureq::Agent;
 use uuid::Uuid;
 
-use super::transfer;
+use super::connect::DEFAULT_DATABASE;
+use super::transfer::{self, Stage, Transfer};
 use crate::http::{CLI_APP_ID, OWNER_AUTHENTICATOR, RUNNING_CODE};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,6 +43,31 @@ pub struct Answer<'a> {
     pub chunks: Box<dyn Iterator<Item = Result<Vec<Row>>> + 'a>,
 }
 
+/// A row whose cells are found by name.
+pub struct Record(HashMap<String, String>);
+
+impl Record {
+    /// Empty for NULL.
+    pub fn text(&self, column: &str) -> &str {
+        self.0.get(column).map_or("", String::as_str)
+    }
+}
+
+/// The server's answer to a statement that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{code} ({state}): {message}")]
+pub struct Refusal {
+    code: String,
+    state: String,
+    message: String,
+}
+
+impl Refusal {
+    pub fn is(&self, code: ErrorCode) -> bool {
+        self.code.parse() == Ok(code.number())
+    }
+}
+
 #[derive(Deserialize)]
 struct Envelope {
     success: bool,
@@ -55,8 +82,12 @@ impl Envelope {
         if self.success {
             return serde_json::from_value(self.data).context("the server's reply is not understood");
         }
-        let state = self.data["sqlState"].as_str().unwrap_or_default();
-        bail!("{} ({state}): {}", self.code.unwrap_or_default(), self.message.unwrap_or_default())
+        let state = self.data["sqlState"].as_str().unwrap_or_default().to_owned();
+        bail!(Refusal {
+            code: self.code.unwrap_or_default(),
+            state,
+            message: self.message.unwrap_or_default()
+        })
     }
 }
 
@@ -76,7 +107,7 @@ struct Rows {
     #[serde(default)]
     chunks: Vec<ChunkLink>,
     #[serde(default)]
-    chunk_headers: std::collections::HashMap<String, String>,
+    chunk_headers: HashMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -105,7 +136,7 @@ impl Client {
             Credentials::Owner(token) => json!({ "AUTHENTICATOR": OWNER_AUTHENTICATOR, "TOKEN": token }),
         };
         login["CLIENT_APP_ID"] = CLI_APP_ID.into();
-        let request = agent.post(format!("{url}/session/v1/login-request"));
+        let request = agent.post(format!("{url}/session/v1/login-request?databaseName={DEFAULT_DATABASE}"));
         let reply =
             request.send_json(json!({ "data": login })).with_context(|| format!("cannot reach {url}"))?;
         let tokens = Mutex::new(read_envelope(reply)?.data()?);
@@ -135,6 +166,27 @@ impl Client {
             Ok(serde_json::from_slice(&rows)?)
         });
         Ok(Answer { columns: rowtype, chunks: Box::new(std::iter::once(Ok(rowset)).chain(later)) })
+    }
+
+    /// Runs a statement with a small result.
+    pub fn records(&self, sql: &str) -> Result<Vec<Record>> {
+        let Answer { columns, chunks } = self.execute(sql)?;
+        let record = |row: Row| {
+            Record(
+                columns
+                    .iter()
+                    .zip(row)
+                    .filter_map(|(column, cell)| Some((column.name.clone(), cell?)))
+                    .collect(),
+            )
+        };
+        Ok(chunks.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(record).collect())
+    }
+
+    /// Opens a folder of an internal stage for files of any names, which overwrite those that are there.
+    pub fn open_upload(&self, location: &str) -> Result<Stage<'_>> {
+        let put = format!("PUT 'file://*' {location} OVERWRITE = TRUE AUTO_COMPRESS = FALSE");
+        Ok(serde_json::from_value::<Transfer>(self.query(&put, Uuid::new_v4())?)?.into_stage(&self.agent))
     }
 
     /// Cancels the statement that another thread waits for. Returns false if there is none.

@@ -1,8 +1,10 @@
 //! The command line. Results go to standard output; logs, prompts and errors to standard error.
 
 mod client;
+mod connect;
 mod connect_bucket;
 mod demo;
+mod load;
 mod output;
 mod sql;
 mod transfer;
@@ -27,6 +29,8 @@ enum Command {
     ConnectBucket(connect_bucket::Arguments),
     /// Start a server and a sample pipeline, and watch rows arrive
     Demo(demo::Arguments),
+    /// Load files into a table, working out their format and columns
+    Load(load::Arguments),
     /// Run the server
     Serve(ServeArguments),
     /// Run SQL, from a flag, a file, standard input or a prompt
@@ -87,6 +91,7 @@ fn run(command: Command) -> Result<ExitCode> {
                 connect_bucket::run(arguments).await.map(|()| ExitCode::SUCCESS)
             }
             Command::Demo(arguments) => demo::run(arguments).await.map(|()| ExitCode::SUCCESS),
+            Command::Load(arguments) => load::run(arguments).await,
             Command::Serve(arguments) => serve(arguments).await.map(|()| ExitCode::SUCCESS),
             Command::Sql(arguments) => sql::run(arguments).await,
         }

@@ -1,41 +1,21 @@
-//! `moulin sql`. It always speaks the session protocol: where no server runs on the data folder, it
-//! starts a private one for as long as it needs it.
+//! `moulin sql`: statements from a flag, a file, standard input or a prompt.
 
 use std::io::{self, BufWriter, IsTerminal};
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use moulin_config::{Flags, Settings};
-use moulin_engine::ADMIN_USER;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::spawn_blocking;
 
-use super::client::{Client, Credentials};
+use super::client::Client;
+use super::connect::Connection;
 use super::output::{self, Format};
 use super::report;
-use crate::owner_file::OwnerAccess;
-use crate::server::Server;
-
-/// A flag would show the password to every user of the machine.
-const PASSWORD_VARIABLE: &str = "MOULIN_PASSWORD";
-/// What shells report for a program that SIGINT ended.
-const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The data folder, whether or not a server runs on it [default: moulin-data]
-    #[arg(long, value_name = "DIR", conflicts_with = "url")]
-    data: Option<PathBuf>,
-    /// A server to log in to, with the password in MOULIN_PASSWORD
-    #[arg(long)]
-    url: Option<String>,
-    /// The user to log in as, with --url [default: ADMIN]
-    #[arg(long, requires = "url", conflicts_with = "data")]
-    user: Option<String>,
-    /// The database to start in
+    #[command(flatten)]
+    connection: Connection,
+    /// The database to start in [default: MAIN, if it exists]
     #[arg(long)]
     database: Option<String>,
     /// The schema to start in
@@ -61,76 +41,27 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         _ if io::stdin().is_terminal() => None,
         _ => Some(io::read_to_string(io::stdin()).context("cannot read standard input")?),
     };
-    if let Some(url) = arguments.url.clone() {
-        let password = std::env::var(PASSWORD_VARIABLE).ok();
-        let password =
-            password.with_context(|| format!("--url needs the password in {PASSWORD_VARIABLE}"))?;
-        let user = arguments.user.clone().unwrap_or_else(|| ADMIN_USER.to_owned());
-        return converse(url, Credentials::Password { user, password }, arguments, script).await;
-    }
-    let settings = Settings::load(None, Flags { data_dir: arguments.data.clone(), ..Flags::default() })?;
-    let running = OwnerAccess::find(&settings.data_dir);
-    if let Some(access) =
-        running.with_context(|| format!("cannot look for a server in {}", settings.data_dir.display()))?
-    {
-        return converse(access.url, Credentials::Owner(access.token), arguments, script).await;
-    }
-    let listen = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let server = Server::start(Settings { listen, init_file: None, ..settings }).await?;
-    let access = server.owner_access();
-    let outcome = converse(access.url, Credentials::Owner(access.token), arguments, script).await;
-    server.stop().await;
-    outcome
-}
-
-/// Ctrl-C cancels the running statement. When none is running, it ends the program.
-async fn converse(
-    url: String,
-    credentials: Credentials,
-    arguments: Arguments,
-    script: Option<String>,
-) -> Result<ExitCode> {
-    let Arguments { database, schema, output, .. } = arguments;
-    let client = Arc::new(spawn_blocking(move || log_in(&url, &credentials, database, schema)).await??);
-    let mut interrupts = signal(SignalKind::interrupt())?;
-    let working = Arc::clone(&client);
-    let mut work = spawn_blocking(move || {
-        let outcome = match script {
-            Some(script) => run_script(&working, &script, output),
-            None => prompt(&working, output),
-        };
-        // A session that is left behind expires by itself.
-        let _ = working.log_out();
-        outcome
-    });
-    loop {
-        tokio::select! {
-            outcome = &mut work => return outcome?.map(|()| ExitCode::SUCCESS),
-            _ = interrupts.recv() => {
-                let client = Arc::clone(&client);
-                if !spawn_blocking(move || client.cancel()).await?? {
-                    return Ok(ExitCode::from(INTERRUPTED));
-                }
-            }
+    let Arguments { connection, database, schema, output, .. } = arguments;
+    let work = move |client: &Client| {
+        start_in(client, database, schema)?;
+        match script {
+            Some(script) => run_script(client, &script, output)?,
+            None => prompt(client, output)?,
         }
-    }
+        Ok(ExitCode::SUCCESS)
+    };
+    connection.run(false, work).await
 }
 
 /// A login would pass over a database or schema that does not exist; USE says so.
-fn log_in(
-    url: &str,
-    credentials: &Credentials,
-    database: Option<String>,
-    schema: Option<String>,
-) -> Result<Client> {
-    let client = Client::connect(url, credentials)?;
+fn start_in(client: &Client, database: Option<String>, schema: Option<String>) -> Result<()> {
     for (kind, name) in [("DATABASE", database), ("SCHEMA", schema)] {
         if let Some(name) = name {
             let used = client.execute(&format!("USE {kind} IDENTIFIER({})", string_literal(&name)));
             used.map(drop).with_context(|| format!("cannot use {name}"))?;
         }
     }
-    Ok(client)
+    Ok(())
 }
 
 pub fn string_literal(text: &str) -> String {

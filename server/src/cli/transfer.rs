@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde::Deserialize;
-use ureq::Agent;
 use ureq::http::StatusCode;
+use ureq::{Agent, SendBody};
 
 use super::client::{Answer, Column, Row, expect_success};
 use crate::http::{ONLY_IF_ABSENT_HEADER, encode_path};
@@ -62,7 +62,13 @@ struct StageCredentials {
     token: String,
 }
 
-struct Stage<'a> {
+impl Transfer {
+    pub fn into_stage(self, agent: &Agent) -> Stage<'_> {
+        Stage { agent, info: self.stage_info }
+    }
+}
+
+pub struct Stage<'a> {
     agent: &'a Agent,
     info: StageInfo,
 }
@@ -153,6 +159,12 @@ impl Stage<'_> {
 
     fn authorization(&self) -> String {
         format!("Bearer {}", self.info.creds.token)
+    }
+
+    /// Stores `size` bytes as they are.
+    pub fn send(&self, name: &str, content: &mut dyn Read, size: u64) -> Result<()> {
+        let request = self.agent.put(self.url(name)).header("Authorization", self.authorization());
+        expect_success(request.header("Content-Length", size).send(SendBody::from_reader(content))?).map(drop)
     }
 
     fn upload(
