@@ -13,7 +13,8 @@ use tokio::runtime::Handle;
 use crate::deadline::unless_cancelled;
 use crate::{Body, Outcome, StatementContext, StatementKind};
 
-pub(crate) async fn select(context: &StatementContext, query: Box<ast::Query>) -> Result<Outcome> {
+/// Starts a query.
+pub async fn select(context: &StatementContext, query: Box<ast::Query>) -> Result<Outcome> {
     let start = async {
         let plan = context
             .blocking(move |context| context.bind(|bind| context.engine().queries.plan(&query, bind)))

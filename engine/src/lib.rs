@@ -21,6 +21,7 @@ mod users;
 
 pub use context::{SessionSettings, StatementContext};
 pub use ddl::{Created, DescribedColumn, Listed, TableProperties, dated_text_columns, text_columns};
+pub use dml::select;
 pub use engine::{Engine, Extension};
 pub use moulin_query::{
     Arguments, BindContext, ColumnRead, PathFunction, RowSource, SourceBatches, SourceColumn, SourceRead,

@@ -12,6 +12,7 @@ pub enum StatementKind {
     Select,
     Insert,
     Copy,
+    Unload,
     AlterSession,
     Use,
     Show,

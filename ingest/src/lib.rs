@@ -12,6 +12,7 @@ pub mod load;
 mod notification;
 pub mod pipe;
 pub mod stage;
+mod unload;
 mod workers;
 
 use std::sync::{Arc, Weak};
@@ -94,6 +95,10 @@ impl Extension for Statements {
                 return Some(
                     context.blocking(move |context| errors::truncate(context, &table, if_exists)).await,
                 );
+            }
+            Statement::Unload(unload) => {
+                let run = move |context: &_| unload::execute(context, &ingest.stages, *unload);
+                return Some(context.blocking(run).await);
             }
             _ => {}
         }

@@ -73,6 +73,7 @@ impl Answer {
             StatementKind::Select => 0x1000,
             StatementKind::Insert => 0x3100,
             StatementKind::Copy => 0x3600,
+            StatementKind::Unload => 0x3700,
             StatementKind::AlterSession => 0x4100,
             StatementKind::Use => 0x4300,
             StatementKind::Show => 0x4400,

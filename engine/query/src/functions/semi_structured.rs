@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, StringViewArray};
 use arrow::datatypes::Decimal128Type;
-use moulin_types::variant::{JsonStyle, PathStep, Variant, VariantColumn, get_path, parse_path, to_json};
+use moulin_types::variant::{
+    JsonStyle, PathStep, Variant, VariantColumn, VariantValue, get_path, parse_path, to_json,
+};
 use moulin_types::{ColumnBuilder, Error, ErrorCode, Result, SqlType, TextFormats, Value};
 
 use super::{Call, Function};
@@ -21,6 +23,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     Function::new(&["TO_JSON"], 1..=1, json_text),
     Function::new(&["TYPEOF"], 1..=1, type_of),
+    Function::new(&["XMLGET"], 2..=3, xml_get),
 ];
 
 /// What `root` holds under each key or index in turn.
@@ -165,4 +168,38 @@ fn array_size(call: &Call) -> Result<Scalar> {
         let size = |variant: Option<Variant>| Some(variant?.as_array()?.len() as i64);
         Ok(Arc::new(VariantColumn::new(&args[0]).iter().map(size).collect::<Int64Array>()))
     }))
+}
+
+/// The child of an XML element that has a name, or the nth such child.
+fn xml_get(call: &Call) -> Result<Scalar> {
+    let kernel = Kernel::new("xmlget", Forms::Wide, |args| {
+        let (names, instances) = (args[1].as_string_view(), args.get(2));
+        let mut found = ColumnBuilder::new(SqlType::Variant, TextFormats::standard(), args[0].len());
+        for (row, (element, name)) in VariantColumn::new(&args[0]).iter().zip(names).enumerate() {
+            let instance = match instances.map(|instances| Value::at(SqlType::INTEGER, instances, row)) {
+                None => Some(0),
+                Some(Value::Number(instance)) => usize::try_from(instance).ok(),
+                Some(_) => None,
+            };
+            match element.zip(name).and_then(|(element, name)| xml_children(element, name).nth(instance?)) {
+                Some(child) => found.variants().append(child),
+                None => found.append_null(),
+            }
+        }
+        Ok(found.finish())
+    });
+    let mut args = vec![semi_structured(call)?, call.text(1)?];
+    if call.args.len() > 2 {
+        args.push(call.cast(2, SqlType::INTEGER)?);
+    }
+    Ok(Scalar::new(Op::Kernel(kernel), args, SqlType::Object))
+}
+
+fn xml_children<'a>(element: Variant<'a>, name: &str) -> impl Iterator<Item = Variant<'a>> {
+    let member = |value: Variant<'a>, key| value.as_object()?.get(key);
+    let content = member(element, "$");
+    let several = content.and_then(Variant::as_array).into_iter().flat_map(|array| array.iter());
+    several.chain(content).filter(move |child| {
+        member(*child, "@").is_some_and(|tag| matches!(tag.get(), VariantValue::Text(tag) if tag == name))
+    })
 }
