@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use moulin_types::{Error, Result};
+use moulin_types::{ColumnBuilder, Error, Result};
 
 use crate::Block;
 
@@ -27,6 +27,9 @@ pub struct Decoded {
     pub unmatched: Vec<String>,
     /// When matching by name, the NOT NULL targets that some record did not name at all.
     pub missing: Vec<usize>,
+    /// Each NUMBER target in which a value was rounded, with the scale that would have held it. Rounding that
+    /// follows from a file's [declared columns](Block::columns) may be left out.
+    pub rounded: Vec<(usize, u8)>,
     /// The most fields in any record of delimited text.
     pub fields_max: usize,
     origin: Origin,
@@ -87,6 +90,7 @@ impl Decoded {
             rejected,
             unmatched: Vec::new(),
             missing: Vec::new(),
+            rounded: Vec::new(),
             fields_max: 0,
             origin: Origin::Text { block: block.clone(), extent: Box::new(extent) },
             explain: Box::new(explain),
@@ -109,6 +113,7 @@ impl Decoded {
             rejected: flaws.iter().map(|(record, ..)| *record).collect(),
             unmatched: Vec::new(),
             missing: Vec::new(),
+            rounded: Vec::new(),
             fields_max: 0,
             origin: Origin::Rows(Box::new(raw)),
             explain: Box::new(move |nth, _| Flaw {
@@ -159,6 +164,11 @@ impl Decoded {
             tracer.trace((row + rejected_before) as u32, |_| Flaw { at: 0, column, error })
         })
     }
+}
+
+/// [`Decoded::rounded`], from the builder of each target.
+pub(crate) fn roundings<'a>(builders: impl Iterator<Item = &'a mut ColumnBuilder>) -> Vec<(usize, u8)> {
+    builders.enumerate().filter_map(|(target, builder)| Some((target, builder.take_rounding()?))).collect()
 }
 
 impl fmt::Debug for Decoded {

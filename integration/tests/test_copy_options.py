@@ -53,6 +53,12 @@ def test_purge_leaves_a_file_that_is_still_being_written(client, inbox):
     assert (table(client), os.listdir(inbox)) == ([(1, "a"), (2, "b")], [])
 
 
+def test_purge_empties_an_internal_stage(client, tmp_path):
+    (tmp_path / "a.csv").write_text("1,a\n")
+    client.run(f"PUT 'file://{tmp_path}/a.csv' @%t", "COPY INTO t PURGE = TRUE")
+    assert (table(client), client.rows("LIST @%t")) == ([(1, "a")], [])
+
+
 def test_size_limit_takes_the_file_that_crosses_it_and_goes_on_from_there(client, inbox):
     for number in range(5):
         (inbox / f"f{number}").write_text(f"{number:05},abc\n")

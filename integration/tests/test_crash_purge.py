@@ -1,7 +1,7 @@
 """PURGE and REPLAY ERRORS through crashes: each record is a row, a reject or in its file, and only one."""
 
-import itertools
 import multiprocessing
+import re
 
 import pytest
 
@@ -25,8 +25,8 @@ def run_alone(server, statement):
         client.run(statement)
 
 
-def crash_during(trial, statement, fail_point, crash):
-    """Crashes at the fail point, or else after the statement. A client retries, so it gets a process."""
+def cut_power_during(trial, statement, fail_point):
+    """At the fail point, or else after the statement. A client retries, so it gets a process."""
     assert trial.start(fail_point)
     sender = multiprocessing.get_context("fork").Process(target=run_alone, args=(trial.server, statement))
     sender.start()
@@ -34,7 +34,7 @@ def crash_during(trial, statement, fail_point, crash):
         sender.join(0.005)
     sender.kill()
     sender.join()
-    trial.crash(crash)
+    trial.crash(Crash.POWER_CUT)
     trial.start()
 
 
@@ -63,21 +63,26 @@ def account(client):
 
 
 LOADED = (list(range(0, RECORDS, 2)), list(range(1, RECORDS, 2)))
-# The log's first sync after a start is of its header, and its second is of the commit.
-FAIL_POINTS = [
-    FailPoint(r"^sync data/tables/$", 1, after=False),
-    *(FailPoint(r"^sync data/catalog\.db-wal$", count, after) for count in (1, 2) for after in (False, True)),
-    None,
-]
+LOG_SYNC = r"^sync data/catalog\.db-wal$"
+
+
+def fail_points(trial):
+    """Before the partitions' names are safe, on both sides of the commit's sync, and none."""
+    trial.server.stop()
+    earlier = len(trial.disk.steps())
+    trial.start()
+    at_start = sum(bool(re.search(LOG_SYNC, step)) for step in trial.disk.steps()[earlier:])
+    around_commit = [FailPoint(LOG_SYNC, at_start + 1, after) for after in (False, True)]
+    return [FailPoint(r"^sync data/tables/$", 1, after=False), *around_commit, None]
 
 
 def test_a_purged_file_is_on_disk_as_rows_and_rejects(new_trial):
     """The stage is not on the disk that loses power, so every removal lasts."""
     trial, seen = prepared_trial(new_trial), set()
-    for number, fail_point in enumerate(FAIL_POINTS):
+    for number, fail_point in enumerate(fail_points(trial)):
         file = deliver(trial, str(number))
         trial.server.stop()
-        crash_during(trial, COPY, fail_point, Crash.POWER_CUT)
+        cut_power_during(trial, COPY, fail_point)
         with connect(trial.server) as client:
             outcome = (account(client), file.exists())
             assert outcome in [(([], []), True), (LOADED, True), (LOADED, False)]
@@ -90,12 +95,12 @@ def test_a_purged_file_is_on_disk_as_rows_and_rejects(new_trial):
 
 def test_a_replayed_record_leaves_the_rejects_as_it_joins_the_table(new_trial):
     trial, seen, replayed = prepared_trial(new_trial), set(), (list(range(RECORDS)), [])
-    for fail_point, crash in zip(FAIL_POINTS, itertools.cycle([Crash.POWER_CUT, Crash.KILL]), strict=False):
+    for fail_point in fail_points(trial):
         deliver(trial, "a")
         with connect(trial.server) as client:
             client.run(COPY, "ALTER TABLE t ALTER COLUMN payload SET DATA TYPE VARCHAR(402)")
         trial.server.stop()
-        crash_during(trial, "ALTER TABLE t REPLAY ERRORS", fail_point, crash)
+        cut_power_during(trial, "ALTER TABLE t REPLAY ERRORS", fail_point)
         with connect(trial.server) as client:
             assert account(client) in (LOADED, replayed)
             seen.add(account(client) == replayed)

@@ -5,7 +5,9 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
+from decimal import Decimal
 
+import pyarrow.parquet
 import pytest
 
 from harness import drop_file, eventually
@@ -269,3 +271,43 @@ def test_a_pipes_loads_show_in_its_own_functions_and_copys_in_load_history(clien
     assert client.rows(history) == [("PUBLIC", "T", f"file://{inbox}/old", "PARTIALLY LOADED", 1, 2)]
     client.run("TRUNCATE t")
     assert client.value("SELECT COUNT(*) FROM information_schema.load_history") == 0
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@s MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
+        "(SELECT $1:id, $1:name, $1:at, $1:bytes, $1:ratio, $1:price, $1:tags FROM @s)",
+    ],
+)
+def test_a_parquet_record_is_replayed_with_the_values_that_a_load_gives(client, inbox, source):
+    row = {
+        "at": datetime(2026, 1, 2, 3, 4, 5, 678901),
+        "bytes": b"\x00\xff",
+        "ratio": float("inf"),
+        "price": Decimal("12345678901234567890.10"),
+        "tags": [1, None],
+    }
+    rows = [{"id": 1, "name": "a"} | row, {"id": 2, "name": "long"} | row]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), inbox / "a")
+    client.run(
+        "CREATE OR REPLACE TABLE t (id INT, name VARCHAR(3), at TIMESTAMP, bytes BINARY, ratio FLOAT,"
+        " price NUMBER(30,2), tags ARRAY)",
+        f"COPY INTO t FROM {source} ON_ERROR = CONTINUE"
+        " FILE_FORMAT = (TYPE = PARQUET BINARY_AS_TEXT = FALSE)",
+    )
+    assert errors(client, "row_number, line, PARSE_JSON(rejected_record):name::VARCHAR") == [
+        (2, None, "long")
+    ]
+    client.run(WIDEN, REPLAY)
+    loaded, replayed = table(client)
+    assert loaded[2:6] == tuple(row.values())[:4]
+    assert replayed == (2, "long", *loaded[2:])
+
+
+def test_replay_goes_through_more_loads_than_one_commit_takes(client, inbox):
+    for file in range(520):
+        (inbox / str(file)).write_text(f"0,a\n{file},long\nx,b\n")
+    client.run(CONTINUE, WIDEN)
+    assert replay(client) == (520, 520)
+    assert client.value("SELECT COUNT(DISTINCT id) FROM t WHERE name = 'long'") == 520

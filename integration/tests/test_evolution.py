@@ -4,8 +4,10 @@ import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from decimal import Decimal
 
+import pyarrow.parquet
 import pytest
 
 from harness import drop_file, eventually
@@ -142,3 +144,44 @@ def test_a_pipe_accounts_for_every_record_while_its_table_is_altered(client, inb
     client.run("ALTER TABLE u REPLAY ERRORS")
     assert client.rows("SELECT id, double FROM u ORDER BY id") == [(n, 2 * n) for n in range(sent)]
     assert client.rows("SELECT COUNT_IF(added <> id), COUNT(added) > 0 FROM u") == [(0, True)]
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [(JSON, '{{"id": 1, "N": {}, "OWN": {}}}'), (CSV, "ID,N,OWN\n1,{},{}\n")],
+    ids=["json", "csv"],
+)
+def test_a_number_column_that_a_load_added_gains_decimals_and_rounds_nothing(client, inbox, options, text):
+    client.run("ALTER TABLE t ADD COLUMN own INT")
+    values = ["-7", "9000000000000000000", "2.50", "0.125", "1e-5", "3"]
+    for name, value in enumerate(values):
+        (inbox / str(name)).write_text(text.format(value, "1.5"))
+        client.run(f"COPY INTO t FROM @s {options}")
+        expected = sorted(map(Decimal, values[: name + 1]))
+        assert client.rows("SELECT n, own FROM t ORDER BY n") == [(n, 2) for n in expected]
+    assert columns(client)[2] == ("N", "NUMBER(38,5)", "Y")
+    assert client.rows("SELECT n FROM t WHERE n BETWEEN -7 AND -6.5 OR n = 2.5 ORDER BY n") == [(-7,), (2.5,)]
+    assert client.value("SELECT SUM(n) FROM t") == sum(map(Decimal, values))
+
+
+def test_parquet_brings_its_own_types(client, inbox):
+    first = {"id": [1], "day": [date(2026, 1, 2)], "n": [4]}
+    for name, data in enumerate([first, {"id": [2], "n": [0.25]}]):
+        pyarrow.parquet.write_table(pyarrow.table(data), inbox / str(name))
+        client.run(
+            "COPY INTO t FROM @s FILE_FORMAT = (TYPE = PARQUET) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE"
+        )
+    assert client.rows("SELECT * FROM t ORDER BY id") == [(1, date(2026, 1, 2), 4), (2, None, 0.25)]
+
+
+def test_a_replay_evolves_the_table_for_the_fields_that_followed_the_fault(client, inbox):
+    client.run("ALTER TABLE t ADD COLUMN word VARCHAR(1)")
+    (inbox / "a").write_text(lines({"id": 1, "n": 1}))
+    (inbox / "b").write_text(lines({"id": 2}, {"id": 3, "word": "long", "n": 0.5, "new": "kept"}))
+    client.run(
+        f"COPY INTO t FROM @s/a {JSON}",
+        f"COPY INTO t FROM @s/b {JSON} ON_ERROR = CONTINUE",
+        "ALTER TABLE t ALTER COLUMN word SET DATA TYPE VARCHAR(4)",
+        "ALTER TABLE t REPLAY ERRORS",
+    )
+    assert client.rows("SELECT * FROM t WHERE id = 3") == [(3, "long", 0.5, "kept")]

@@ -29,7 +29,7 @@ pub use data_type::sql_type;
 pub use external::{ExternalAction, ExternalColumn, ExternalTableDefinition};
 use lexer::Lexer;
 pub use limits::{STACK_BYTES, TEXT_BYTES_MAX};
-pub use names::{exact_name, fold, object_name};
+pub use names::{NAME_CHARS_MAX, exact_name, fold, object_name};
 pub use sqlparser::ast;
 pub use statement::*;
 

@@ -3,7 +3,7 @@
 use moulin_types::{Error, ObjectName, Result};
 use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectNamePart};
 
-const NAME_CHARS_MAX: usize = 255;
+pub const NAME_CHARS_MAX: usize = 255;
 
 /// Words that name no object or column unless they are quoted.
 const RESERVED: &str = "ALL ALTER AND ANY AS BETWEEN BY CHECK COLUMN CONNECT CREATE CURRENT DELETE DISTINCT DROP \

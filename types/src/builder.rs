@@ -51,12 +51,33 @@ pub struct ColumnBuilder {
     values: Values,
     /// In order. Kept as a list so that a value costs nothing here.
     null_rows: Vec<usize>,
+    /// The most decimals of any number that was rounded.
+    rounded_from: Option<u8>,
+}
+
+fn decimals_of(value: &VariantValue) -> u8 {
+    match value {
+        VariantValue::Text(text) => parse::decimals(text.as_bytes()),
+        VariantValue::Scalar(scalar) => match (&scalar.value, scalar.sql_type) {
+            (Value::Number(unscaled), SqlType::Number { scale, .. }) => {
+                decimal::normalize(*unscaled, scale).1
+            }
+            (Value::Float(float), _) => parse::decimals(ryu::Buffer::new().format(*float).as_bytes()),
+            _ => 0,
+        },
+        _ => 0,
+    }
 }
 
 impl ColumnBuilder {
     pub fn new(sql_type: SqlType, formats: &TextFormats, capacity: usize) -> Self {
-        let mut builder =
-            Self { sql_type, formats: formats.clone(), values: Values::new(sql_type), null_rows: Vec::new() };
+        let mut builder = Self {
+            sql_type,
+            formats: formats.clone(),
+            values: Values::new(sql_type),
+            null_rows: Vec::new(),
+            rounded_from: None,
+        };
         builder.reserve(capacity);
         builder
     }
@@ -139,7 +160,14 @@ impl ColumnBuilder {
             SqlType::Null => self.append_null(),
             SqlType::Boolean => self.append_boolean(parse::boolean(text)?),
             SqlType::Number { precision, scale } => {
-                self.append_number(parse::number(text, precision, scale)?)
+                let plain = parse::fast::number(text, scale).map(i128::from);
+                if let Some(unscaled) = plain.filter(|unscaled| decimal::fits_precision(*unscaled, precision))
+                {
+                    self.append_number(unscaled);
+                } else {
+                    self.append_number(parse::number(text, precision, scale)?);
+                    self.note_decimals(parse::decimals(text));
+                }
             }
             SqlType::Float => self.append_float(parse::float(text)?),
             SqlType::Varchar { .. } => self.append_str(utf8(text)?)?,
@@ -175,9 +203,27 @@ impl ColumnBuilder {
                 self.append_str(text)?;
             }
             (inner, Values::Variant(variants)) if inner.is_of_type(self.sql_type) => variants.append(variant),
-            _ => self.append_value(&cast::from_variant(variant, self.sql_type, &self.formats)?),
+            (inner, _) => {
+                self.append_value(&cast::from_variant(variant, self.sql_type, &self.formats)?);
+                if matches!(self.sql_type, SqlType::Number { .. }) {
+                    self.note_decimals(decimals_of(&inner));
+                }
+            }
         }
         Ok(())
+    }
+
+    /// Says that a number with this many decimals was appended, which rounds it if they are too many.
+    #[inline]
+    pub fn note_decimals(&mut self, decimals: u8) {
+        if matches!(self.sql_type, SqlType::Number { scale, .. } if scale < decimals) {
+            self.rounded_from = self.rounded_from.max(Some(decimals));
+        }
+    }
+
+    /// The scale that would have kept every number exact, if one was rounded since the last call.
+    pub fn take_rounding(&mut self) -> Option<u8> {
+        self.rounded_from.take()
     }
 
     /// # Panics

@@ -58,6 +58,7 @@ impl BinaryDecoder {
             null_if: if is_matching { options.null_if.clone() } else { Vec::new() },
             keeps_json_null: names.is_none() || !(is_matching || style.omits_nulls),
             is_cast: !is_matching,
+            rounded: Vec::new(),
             scratch: VariantWriter::default(),
         };
         Ok(Self { targets: targets.into(), names: names.map(Arc::new), keys: None, fitter })
@@ -213,6 +214,7 @@ impl BinaryDecoder {
         }
         let flaws = flaws.into_iter().map(|(record, (column, error))| (record, column, error)).collect();
         let mut decoded = Decoded::of_rows(batch, rows as u64, flaws, raw);
+        decoded.rounded = std::mem::take(&mut self.fitter.rounded);
         if self.names.as_ref().is_some_and(|names| names.is_matching) {
             (decoded.unmatched, decoded.missing) = (picked.unmatched, picked.missing);
         }

@@ -25,6 +25,8 @@ pub(super) struct Fitter {
     /// Whether the targets stand for casts in a transform, and not for columns matched by name.
     pub is_cast: bool,
     pub scratch: VariantWriter,
+    /// Gathers [`Decoded::rounded`](crate::Decoded::rounded).
+    pub rounded: Vec<(usize, u8)>,
 }
 
 impl Fitter {
@@ -59,6 +61,7 @@ impl Fitter {
                 builder.append_null();
             }
         }
+        self.rounded.extend(builder.take_rounding().map(|scale| (index, scale)));
         Ok(builder.finish())
     }
 

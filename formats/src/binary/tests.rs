@@ -199,7 +199,7 @@ proptest! {
         formats.time_zone = TextFormats::time_zone_named(if is_utc { "UTC" } else { "Asia/Kolkata" })?;
         let (style, scratch) = (Style::default(), VariantWriter::default());
         let (trim_space, null_if, keeps_json_null, is_cast) = (false, Vec::new(), false, true);
-        let mut fitter = Fitter { style, formats, trim_space, null_if, keeps_json_null, is_cast, scratch };
+        let mut fitter = Fitter { style, formats, trim_space, null_if, keeps_json_null, is_cast, scratch, rounded: Vec::new() };
         let mut fit = |values: &Values, sql_type| {
             let (target, mut flaws) = (Target { name: String::new(), sql_type, nullable: true }, Flaws::new());
             (fitter.fit(values, rows, (0, &target), &mut flaws).unwrap(), flaws)

@@ -200,6 +200,10 @@ impl Column {
         }
     }
 
+    pub fn builder(&mut self) -> &mut ColumnBuilder {
+        &mut self.rest.builder
+    }
+
     /// The block's column, in the narrowest form that holds it. This leaves the column empty.
     pub fn finish(&mut self, block: &Block, rows: usize) -> Result<ArrayRef> {
         let Rest { builder, built_rows, null_rows, .. } = &mut self.rest;

@@ -17,6 +17,7 @@ use super::index::{Index, Level, Piece};
 use super::layout::Layout;
 use super::lexer::{Field, Record, is_space, trimmed_end};
 use super::mistakes::check_header;
+use crate::decoded::roundings;
 use crate::shape::batch_of;
 use crate::{Block, Decoded, Shape};
 
@@ -137,6 +138,7 @@ impl CsvDecoder {
         let mut decoded = Decoded::of_text(block, batch, rejected, extent, explain);
         decoded.unmatched.clone_from(&self.layout.unmatched);
         decoded.missing = self.layout.missing();
+        decoded.rounded = roundings(self.columns.iter_mut().map(Column::builder));
         decoded.fields_max = fields_max;
         Ok(decoded)
     }

@@ -96,6 +96,9 @@ impl Column {
                 let fitted = decimal::rescale(unscaled, from, scale)
                     .filter(|value| decimal::fits_precision(*value, precision));
                 self.builder.append_number(fitted.ok_or(misfit(ValueFault::OutOfRange))?);
+                if from > scale {
+                    self.builder.note_decimals(decimal::normalize(unscaled, from).1);
+                }
             }
             (JsonScalar::Exact { unscaled, scale }, SqlType::Float) => {
                 let from_text = || parse::float(&ahead[..reader.position() - start]).map_err(misfit);

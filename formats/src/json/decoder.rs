@@ -13,7 +13,7 @@ use super::by_name::ByName;
 use super::column::{Column, Fault};
 use super::explain::{Cause, Explainer};
 use super::records::Records;
-use crate::decoded::Tally;
+use crate::decoded::{Tally, roundings};
 use crate::shape::{batch_of, whole_record_targets};
 use crate::{Block, Decoded, Shape};
 
@@ -94,6 +94,7 @@ impl JsonDecoder {
         let explainer = Arc::clone(&self.explainer);
         let mut decoded = tally.finish(block, batch, move |cause, raw| explainer.flaw(*cause, raw));
         decoded.unmatched = self.by_name.as_mut().map(ByName::take_unmatched).unwrap_or_default();
+        decoded.rounded = roundings(self.columns.iter_mut().map(|column| &mut column.builder));
         let missing = self.columns.iter_mut().map(|column| std::mem::take(&mut column.was_missing));
         decoded.missing =
             missing.enumerate().filter_map(|(index, missing)| missing.then_some(index)).collect();

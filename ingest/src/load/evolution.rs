@@ -1,13 +1,16 @@
 //! Schema evolution: a load adds the columns that its records bring, and drops NOT NULL from those they lack.
+//! A NUMBER column that it added gains the decimals of later values, so that an early guess rounds none.
 //!
 //! A load first runs against the table as it is, which costs nothing while the records fit. If they do not,
 //! that pass has found the change, and the load runs again with it. The change commits with the rows.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use moulin_formats::Decoded;
 use moulin_formats::infer::{Fit, Inference};
-use moulin_types::{Error, ErrorCode, Result, SqlType};
+use moulin_formats::{Decoded, Target};
+use moulin_sql::NAME_CHARS_MAX;
+use moulin_storage::{Column, Evolution, ObjectId, Reader};
+use moulin_types::{Error, ErrorCode, Result, SqlType, excerpt};
 
 use super::options::MatchByName;
 use super::recipe::last_field_id;
@@ -18,6 +21,9 @@ const NEW_COLUMNS_MAX: usize = 100;
 /// Records whose keys are data, such as ids, must not widen a table for ever.
 const COLUMNS_MAX: usize = 2000;
 
+/// This leaves a column room for any 64-bit integer.
+const SCALE_MAX: u8 = 18;
+
 /// How some records differ from their table.
 #[derive(Default)]
 pub(super) struct Drift {
@@ -25,15 +31,64 @@ pub(super) struct Drift {
     fields: Option<Box<Inference>>,
     /// The field ids of NOT NULL columns that some record lacks.
     absent: BTreeSet<u32>,
+    /// The scale that each inferred column needs, by field id, where that is more than it has.
+    scales: BTreeMap<u32, u8>,
+}
+
+/// What a load does to its table's columns.
+#[derive(Default)]
+pub(super) struct Change {
+    added: Vec<(String, SqlType)>,
+    relaxed: Vec<u32>,
+    scales: BTreeMap<u32, u8>,
+}
+
+impl Change {
+    /// Adds what `plan` still lacks for the records that gave `drift`, and says whether that is anything.
+    pub fn absorb(&mut self, plan: &TablePlan, drift: Drift) -> bool {
+        let new = plan.new_columns(&drift);
+        let is_needed = !(new.is_empty() && drift.absent.is_empty() && drift.scales.is_empty());
+        self.added.extend(new);
+        self.relaxed.extend(drift.absent);
+        self.scales.extend(drift.scales);
+        is_needed
+    }
+
+    pub fn applied_to(&self, reader: &Reader, table: ObjectId) -> Result<Evolution> {
+        let mut evolution = reader.plan_evolution(table, &self.added, &self.relaxed)?;
+        for column in &mut evolution.schema.columns {
+            if let Some(&scale) = self.scales.get(&column.field_id).filter(|&&scale| may_gain(column, scale))
+            {
+                column.sql_type = SqlType::Number { precision: SqlType::PRECISION_MAX, scale };
+            }
+        }
+        Ok(evolution)
+    }
+}
+
+fn may_gain(column: &Column, decimals: u8) -> bool {
+    column.is_inferred && matches!(column.sql_type, SqlType::Number { scale, .. } if scale < decimals)
 }
 
 impl Drift {
     pub fn is_empty(&self) -> bool {
-        self.fields.is_none() && self.absent.is_empty()
+        self.fields.is_none() && self.absent.is_empty() && self.scales.is_empty()
+    }
+
+    fn need_decimals(&mut self, column: &Column, decimals: u8) {
+        if may_gain(column, decimals.min(SCALE_MAX)) {
+            self.need_scale(column.field_id, decimals.min(SCALE_MAX));
+        }
+    }
+
+    fn need_scale(&mut self, field_id: u32, scale: u8) {
+        let needed = self.scales.entry(field_id).or_default();
+        *needed = scale.max(*needed);
     }
 
     pub fn merge(&mut self, later: Self) -> Result<()> {
         self.absent.extend(later.absent);
+        later.scales.into_iter().for_each(|(field_id, scale)| self.need_scale(field_id, scale));
         match (&mut self.fields, later.fields) {
             (Some(fields), Some(later)) => fields.merge(*later)?,
             (fields, later) => *fields = fields.take().or(later),
@@ -55,6 +110,11 @@ impl TablePlan {
         }
         let absent = decoded.missing.iter().filter_map(|&target| self.column_of_target(target));
         drift.absent.extend(absent.map(|column| self.table.columns()[column].field_id));
+        for &(target, decimals) in &decoded.rounded {
+            if let Some(column) = self.column_of_target(target) {
+                drift.need_decimals(&self.table.columns()[column], decimals);
+            }
+        }
         if !decoded.unmatched.is_empty() {
             let known = self.known_names();
             if decoded.unmatched.iter().any(|name| !known.contains(&self.column_name(name))) {
@@ -66,9 +126,32 @@ impl TablePlan {
         Ok(drift)
     }
 
+    /// A file's own columns are converted whole, so their types say what might be rounded.
+    pub(super) fn note_declared_scales(&self, drift: &mut Drift, declared: &[Target]) {
+        for field in declared.iter().filter(|_| self.evolves()) {
+            let decimals = match field.sql_type {
+                SqlType::Number { scale: scale @ 1.., .. } => scale,
+                SqlType::Float => SCALE_MAX,
+                _ => continue,
+            };
+            let name = self.column_name(&field.name);
+            if let Some(column) = self.table.columns().iter().find(|column| column.name == name) {
+                drift.need_decimals(column, decimals);
+            }
+        }
+    }
+
     /// Fails if the table cannot take the new columns of one file or one batch of records.
     pub(super) fn check_drift(&self, drift: &Drift) -> Result<()> {
-        let added = self.new_columns(drift).len();
+        let new = self.new_columns(drift);
+        if let Some((name, _)) = new.iter().find(|(name, _)| name.chars().count() > NAME_CHARS_MAX) {
+            let name = excerpt(name.as_bytes());
+            let message = format!(
+                "Field '{name}' cannot become a column: its name has over {NAME_CHARS_MAX} characters."
+            );
+            return Err(Error::new(ErrorCode::LimitExceeded, message));
+        }
+        let added = new.len();
         if added <= NEW_COLUMNS_MAX.min(COLUMNS_MAX.saturating_sub(self.table.columns().len())) {
             return Ok(());
         }
@@ -81,28 +164,24 @@ impl TablePlan {
 
     /// Runs `pass` with this plan, and then with evolved ones until it finds nothing more to change.
     pub(super) fn until_settled<T>(&self, mut pass: impl FnMut(&Self) -> Result<(T, Drift)>) -> Result<T> {
-        let (mut added, mut relaxed, mut evolved) = (Vec::new(), Vec::new(), None);
+        let (mut change, mut evolved) = (Change::default(), None);
         loop {
             let plan = evolved.as_ref().unwrap_or(self);
             let (result, drift) = pass(plan)?;
-            let new = plan.new_columns(&drift);
-            if new.is_empty() && drift.absent.is_empty() {
+            if !change.absorb(plan, drift) {
                 return Ok(result);
             }
             drop(result);
-            added.extend(new);
-            relaxed.extend(drift.absent);
-            evolved = Some(self.evolved(&added, &relaxed)?);
+            evolved = Some(self.evolved(&change)?);
         }
     }
 
-    fn evolved(&self, added: &[(String, SqlType)], relaxed: &[u32]) -> Result<Self> {
-        let evolution =
-            self.context.store().read(|reader| reader.plan_evolution(self.table.id, added, relaxed))?;
+    fn evolved(&self, change: &Change) -> Result<Self> {
+        let evolution = self.context.store().read(|reader| change.applied_to(reader, self.table.id))?;
         let table = Destination { evolution, ..self.table.clone() };
         // A rival may have added columns since this plan was made.
         let mut recipe = self.recipe.extended(table.columns(), |column| {
-            !self.recipe.has_column_list || added.iter().any(|(name, _)| *name == column.name)
+            !self.recipe.has_column_list || change.added.iter().any(|(name, _)| *name == column.name)
         });
         recipe.last_field_id = recipe.last_field_id.max(last_field_id(table.columns()));
         Self::new(&self.context, table, recipe)

@@ -3,17 +3,19 @@
 //! The rows that now fit and the load's remaining rejects commit together, and only if that load's rejects
 //! are still those that were read. So a record is in the table or among the rejects, and never in both.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, UInt32Array};
-use moulin_engine::{Outcome, StatementContext, StatementKind};
-use moulin_formats::{BadRecord, Decoder};
+use moulin_engine::{Outcome, StatementContext, StatementKind, TableProperties};
+use moulin_formats::{BadRecord, Decoded, Decoder};
 use moulin_storage::ledger::Rejects;
 use moulin_storage::partition::{NewPartition, PartitionWriter};
 use moulin_storage::{Evolution, ObjectId, ObjectKind, Transaction};
 use moulin_types::variant::VariantColumn;
-use moulin_types::{Error, ErrorCode, ObjectName, Result, Rows, SqlType};
+use moulin_types::{ColumnBuilder, Error, ErrorCode, ObjectName, Result, Rows, SqlType, TextFormats};
 
+use super::evolution::{Change, Drift};
 use super::is_fault_of_file;
 use super::metadata::Provenance;
 use super::options::MatchByName;
@@ -48,18 +50,22 @@ pub(crate) fn replay(context: &StatementContext, name: &ObjectName, if_exists: b
         None => context.resolve(ObjectKind::Table, name)?,
         Some(table) => table,
     };
-    let (mut totals, mut after_mark) = (Totals::default(), 0);
+    let evolves = table.definition::<TableProperties>()?.enable_schema_evolution;
+    let (mut totals, mut after_mark, mut change) = (Totals::default(), 0, Change::default());
     loop {
         let (evolution, loads) = context.store().read(|reader| {
             Ok((
-                reader.plan_evolution(table.id, &[], &[])?,
+                change.applied_to(reader, table.id)?,
                 reader.rejects(table.id, after_mark, LOADS_PER_COMMIT)?,
             ))
         })?;
         let (last_mark, is_last) =
             (loads.last().map(|last| last.load.mark), (loads.len() as u64) < LOADS_PER_COMMIT);
-        let destination = Destination { id: table.id, name: table.name.clone(), evolution, evolves: false };
-        let (prepared, round) = Round::new(context, destination).run(loads)?;
+        let destination = Destination { id: table.id, name: table.name.clone(), evolution, evolves };
+        let Some((prepared, round)) = Round::new(context, destination, &mut change).run(loads)? else {
+            continue;
+        };
+        change = Change::default();
         // Each lost race is another statement's commit, after which there is less to do or a new table.
         if !prepared.loads.is_empty() && !context.commit(|tx| prepared.apply(tx)).wait()? {
             continue;
@@ -124,13 +130,14 @@ impl Reading {
     /// A record by name also fills the columns that were added since.
     fn all(context: &StatementContext, table: &Destination, recipe: &Recipe) -> Result<Vec<Self>> {
         let context = context.with_settings(&recipe.session)?;
+        let by_name = recipe.match_by_name != MatchByName::None;
         let is_open = !recipe.has_column_list && recipe.transform.is_none();
-        let extended = recipe.extended(table.columns(), |_| is_open);
+        let extended = recipe.extended(table.columns(), |column| is_open || (by_name && column.is_inferred));
         let reading = |recipe| {
             let plan = TablePlan::new(&context, table.clone(), recipe)?;
             Ok(Self { decoder: plan.decoder()?, plan })
         };
-        if recipe.match_by_name != MatchByName::None {
+        if by_name {
             return Ok(vec![reading(extended)?]);
         }
         let first = reading(recipe.clone())?;
@@ -142,6 +149,8 @@ impl Reading {
 struct Round<'a> {
     context: &'a StatementContext,
     table: Destination,
+    /// What `table` has that is not committed yet.
+    change: &'a mut Change,
     writer: PartitionWriter,
     totals: Totals,
 }
@@ -155,12 +164,13 @@ struct Progress {
 }
 
 impl<'a> Round<'a> {
-    fn new(context: &'a StatementContext, table: Destination) -> Self {
+    fn new(context: &'a StatementContext, table: Destination, change: &'a mut Change) -> Self {
         let writer = PartitionWriter::new(context.store().files().clone(), &table.evolution.schema);
-        Self { context, table, writer, totals: Totals::default() }
+        Self { context, table, change, writer, totals: Totals::default() }
     }
 
-    fn run(mut self, loads: Vec<Rejects>) -> Result<(PreparedReplay, Totals)> {
+    /// `None` if the records have added to the change, so that the round must start again.
+    fn run(mut self, loads: Vec<Rejects>) -> Result<Option<(PreparedReplay, Totals)>> {
         let (mut replayed, mut latest) = (Vec::new(), None::<(Recipe, Result<Vec<Reading>>)>);
         for load in loads {
             let Some(notes) = &load.replay else { continue };
@@ -186,7 +196,9 @@ impl<'a> Round<'a> {
             for partition in &partitions {
                 let data = rejects::data_of(store, partition)?;
                 for stored in rejects::read(store.files(), (&data, partition.checksum), None)? {
-                    self.retry(readings, &notes, &stored?, &mut progress)?;
+                    if self.retry(readings, &notes, &stored?, &mut progress)?.is_break() {
+                        return Ok(None);
+                    }
                 }
             }
             if progress.rows > 0 || progress.has_new_causes {
@@ -195,16 +207,20 @@ impl<'a> Round<'a> {
             }
         }
         let Destination { id: table, evolution, .. } = self.table;
-        Ok((PreparedReplay { table, evolution, rows: self.writer.finish()?, loads: replayed }, self.totals))
+        Ok(Some((
+            PreparedReplay { table, evolution, rows: self.writer.finish()?, loads: replayed },
+            self.totals,
+        )))
     }
 
+    /// Breaks if the table must evolve first.
     fn retry(
         &mut self,
         readings: &mut [Reading],
         notes: &ReplayNotes,
         stored: &StoredRejects,
         progress: &mut Progress,
-    ) -> Result<()> {
+    ) -> Result<ControlFlow<()>> {
         if self.context.cancel().is_cancelled() {
             return Err(Error::cancelled());
         }
@@ -214,7 +230,16 @@ impl<'a> Round<'a> {
         let mut fates: Vec<_> = (0..stored.rows).map(|_| Some(Fate::Unchanged)).collect();
         let mut pending: Vec<_> = (0..stored.rows).filter(|&row| decodable.value(row)).collect();
         for (nth, Reading { plan, decoder }) in readings.iter_mut().enumerate() {
-            let rows = std::mem::take(&mut pending);
+            let mut rows = std::mem::take(&mut pending);
+            let mut can_evolve_for = |rows: &[usize]| {
+                let raws: Vec<_> = rows.iter().map(|&row| stored.raw(row)).collect();
+                let decoded = decoder.decode_saved(header.as_ref(), &raws);
+                decoded.and_then(|decoded| plan.check_drift(&drift_of(plan, &decoded, &raws)?)).is_ok()
+            };
+            // Any other record would lose its new fields.
+            if plan.evolves() && !can_evolve_for(&rows) {
+                rows.retain(|&row| can_evolve_for(&[row]));
+            }
             if rows.is_empty() {
                 break;
             }
@@ -228,6 +253,9 @@ impl<'a> Round<'a> {
                 Err(error) if is_fault_of_file(&error) => break,
                 decoded => decoded?,
             };
+            if self.change.absorb(plan, drift_of(plan, &decoded, &raws)?) {
+                return Ok(ControlFlow::Break(()));
+            }
             let from =
                 Provenance::Records { facts: &notes.facts, numbers: &numbers, metadata: Some(&metadata) };
             let converted = plan.convert(&decoded, from)?;
@@ -266,8 +294,23 @@ impl<'a> Round<'a> {
                 }
             }
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     }
+}
+
+/// The rejects of a binary format are kept as JSON, and have no block.
+fn drift_of(plan: &TablePlan, decoded: &Decoded, raws: &[&[u8]]) -> Result<Drift> {
+    plan.drift(decoded, |fields| {
+        if let Some(block) = decoded.block() {
+            return fields.add_block(block);
+        }
+        let mut records = ColumnBuilder::new(SqlType::Variant, TextFormats::standard(), raws.len());
+        raws.iter().for_each(|raw| _ = records.append_text(raw));
+        VariantColumn::new(&records.finish())
+            .iter()
+            .flatten()
+            .try_for_each(|record| fields.add_object(record))
+    })
 }
 
 enum Fate {

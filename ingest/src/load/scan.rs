@@ -249,10 +249,11 @@ impl<'a> Scan<'a> {
         let block_bytes = block.size() as u64;
         self.text_bytes.fetch_add(block_bytes, Relaxed);
 
-        let drift = table.drift(&decoded, |fields| match block.columns() {
+        let mut drift = table.drift(&decoded, |fields| match block.columns() {
             Some(declared) => fields.add_declared(declared),
             None => fields.add_block(block),
         })?;
+        table.note_declared_scales(&mut drift, block.columns().unwrap_or_default());
         let records_before = if table.uses(Metadata::RowNumber) { turn.start().records } else { 0 };
         let converted = table.convert(&decoded, Provenance::Block { facts: &self.facts, records_before })?;
         if converted.bad_count() > 0 || !drift.is_empty() {

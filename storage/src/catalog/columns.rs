@@ -33,6 +33,8 @@ pub struct Column {
     /// The value of rows that are older than the column. `None` if there can be no such rows.
     pub initial: Option<Value>,
     pub comment: Option<String>,
+    /// A load chose the type, so later loads may give a NUMBER more decimals.
+    pub is_inferred: bool,
 }
 
 /// A table's columns. Its object's definition is this, and may carry further fields beside `columns`.
@@ -55,7 +57,21 @@ impl Column {
     /// A nullable column without a default.
     pub fn new(field_id: u32, name: impl Into<String>, sql_type: SqlType) -> Self {
         let (name, initial) = (name.into(), Some(Value::Null));
-        Self { field_id, name, sql_type, nullable: true, default: None, initial, comment: None }
+        Self {
+            field_id,
+            name,
+            sql_type,
+            nullable: true,
+            default: None,
+            initial,
+            comment: None,
+            is_inferred: false,
+        }
+    }
+
+    /// Of a NUMBER, and otherwise 0.
+    pub fn scale(&self) -> u8 {
+        if let SqlType::Number { scale, .. } = self.sql_type { scale } else { 0 }
     }
 
     /// Whether the default draws from a sequence, as that of an identity column does.
@@ -83,7 +99,7 @@ impl Column {
         let mut one = ColumnBuilder::new(self.sql_type, TextFormats::standard(), 1);
         one.append_value(value);
         let wide = Form::of(one.finish().data_type()) == Form::Wide;
-        Some(ColumnStats { field_id: self.field_id, nulls: 0, wide, bounds })
+        Some(ColumnStats { field_id: self.field_id, nulls: 0, scale: self.scale(), wide, bounds })
     }
 
     /// What a partition holds that the column does not allow.
@@ -101,7 +117,8 @@ impl Column {
             return Some("NULL values");
         }
         match (self.sql_type, stats?.bounds.as_ref()?) {
-            (SqlType::Number { precision, .. }, &Bounds::Integer(min, max)) => {
+            (SqlType::Number { precision, scale }, &Bounds::Integer(min, max)) => {
+                let precision = precision - scale + stats?.scale.min(scale);
                 let fits = [min, max].iter().all(|&bound| decimal::fits_precision(bound, precision));
                 (!fits).then_some("values with too many digits")
             }
@@ -111,10 +128,17 @@ impl Column {
 }
 
 impl TableSchema {
-    /// Completes the statistics of partitions with the columns that were added after them.
+    /// Completes the statistics of partitions with the columns, and the decimals, that were added after them.
     pub(super) fn complete<'a>(&self, partitions: impl Iterator<Item = &'a mut PartitionStats>) {
         let initial: Vec<_> = self.columns.iter().filter_map(Column::initial_stats).collect();
+        let rescalable: Vec<_> =
+            self.columns.iter().filter(|column| column.is_inferred && column.scale() > 0).collect();
         for PartitionStats { columns } in partitions {
+            for column in &rescalable {
+                if let Ok(place) = columns.binary_search_by_key(&column.field_id, |stored| stored.field_id) {
+                    columns[place] = columns[place].at_scale(column.scale());
+                }
+            }
             for stats in &initial {
                 if let Err(place) = columns.binary_search_by_key(&stats.field_id, |stored| stored.field_id) {
                     columns.insert(place, stats.clone());
@@ -161,14 +185,18 @@ impl Reader {
         columns.iter_mut().for_each(|column| column.nullable |= relaxed.contains(&column.field_id));
         let mut names: HashSet<_> = base.columns.iter().map(|column| &column.name).collect();
         let new = added.iter().filter(|(name, _)| names.insert(name)).zip(next_field_id..);
-        columns.extend(new.map(|((name, sql_type), field_id)| Column::new(field_id, name, *sql_type)));
+        columns.extend(new.map(|((name, sql_type), field_id)| Column {
+            is_inferred: true,
+            ..Column::new(field_id, name, *sql_type)
+        }));
         Ok(Evolution { table_id, base, next_field_id, schema: TableSchema { columns } })
     }
 }
 
 impl Transaction<'_> {
     /// Replaces a table's columns, unless its rows do not fit them. A new column's field id must come from
-    /// [`Reader::next_field_id`], and a type may change only in length or precision.
+    /// [`Reader::next_field_id`], and a type may change only in length or precision, or gain
+    /// decimals if it [is inferred](Column::is_inferred).
     pub fn set_columns(&self, table_id: ObjectId, columns: &[Column]) -> Result<()> {
         let mut table = self.table(table_id)?;
         let old: TableSchema = table.definition()?;

@@ -114,7 +114,7 @@ impl Reader {
 
     /// The same, of the entries that COPY statements made.
     pub fn loads_by_copy(&self, filter: &HistoryFilter) -> Result<Vec<LoadRecord>> {
-        self.history_where(filter, "pipe_key IS NULL")
+        self.history_where(filter, "query_id IS NOT NULL")
     }
 
     fn history_where(&self, filter: &HistoryFilter, condition: &str) -> Result<Vec<LoadRecord>> {

@@ -30,6 +30,7 @@ CREATE TABLE load_history (
 );
 CREATE INDEX load_history_by_table ON load_history (table_id, epoch, loaded_at);
 CREATE INDEX load_history_by_pipe ON load_history (pipe_key, mark, loaded_at);
+CREATE INDEX load_history_of_copies ON load_history (table_id, epoch, mark) WHERE query_id IS NOT NULL;
 CREATE INDEX load_history_by_query ON load_history (query_id) WHERE query_id IS NOT NULL;
 
 -- The rejects that a load still has: the partitions from the first id up to the end. A skipped file has a

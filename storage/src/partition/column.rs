@@ -180,7 +180,13 @@ impl ColumnEncoder {
         };
         contents.fields.push(layout::field(column, width)?);
 
-        let mut stats = ColumnStats { field_id: column.field_id, nulls, wide: false, bounds: None };
+        let mut stats = ColumnStats {
+            field_id: column.field_id,
+            nulls,
+            scale: column.scale(),
+            wide: false,
+            bounds: None,
+        };
         let integer_bounds = |range: Range| range.map(|(min, max)| Bounds::Integer(min, max));
         match self {
             Self::Boolean { chunk, range } => {

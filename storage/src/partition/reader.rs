@@ -101,7 +101,8 @@ impl PartitionReader {
             return Ok(take(&one, &UInt32Array::from_value(0, batch.num_rows()), None)?);
         };
         let array: ArrayRef = match wanted.sql_type {
-            SqlType::Number { .. } => match stored.as_primitive_opt::<Decimal64Type>() {
+            SqlType::Number { scale, .. } => match stored.as_primitive_opt::<Decimal64Type>() {
+                _ if stored_scale(stored) < scale => rescaled(stored, scale),
                 Some(narrow) => Arc::new(narrow.reinterpret_cast::<Int64Type>()),
                 None => wide_array(stored.as_primitive::<Decimal128Type>().clone()),
             },
@@ -129,6 +130,22 @@ impl Iterator for PartitionReader {
             Ok((batch.num_rows(), arrays.collect::<Result<_>>()?))
         }))
     }
+}
+
+fn stored_scale(decimals: &ArrayRef) -> u8 {
+    match decimals.data_type() {
+        DataType::Decimal64(_, scale) | DataType::Decimal128(_, scale) => scale.unsigned_abs(),
+        _ => 0,
+    }
+}
+
+/// Numbers from before their column gained decimals. That change was checked against their bounds.
+fn rescaled(decimals: &ArrayRef, scale: u8) -> ArrayRef {
+    let factor = moulin_types::decimal::pow10(scale - stored_scale(decimals));
+    wide_array(match decimals.as_primitive_opt::<Decimal64Type>() {
+        Some(narrow) => narrow.unary(|unscaled| i128::from(unscaled).wrapping_mul(factor)),
+        None => decimals.as_primitive::<Decimal128Type>().unary(|unscaled| unscaled.wrapping_mul(factor)),
+    })
 }
 
 fn timestamps(

@@ -2,6 +2,7 @@
 //!
 //! Bounds are sound, and exact for everything but text, binary and the sign of a floating-point zero.
 
+use moulin_types::decimal;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,12 +23,29 @@ impl PartitionStats {
 pub struct ColumnStats {
     pub field_id: u32,
     pub nulls: u64,
+    /// Of a NUMBER column when the partition was written. The column's own may have grown since.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub scale: u8,
     /// Whether some value does not fit the type's narrow Arrow form.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub wide: bool,
     /// Absent when every value is NULL, for semi-structured columns, and where a FLOAT is NaN.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bounds: Option<Bounds>,
+}
+
+fn is_zero(scale: &u8) -> bool {
+    *scale == 0
+}
+
+impl ColumnStats {
+    /// The statistics of a NUMBER column at a greater scale, which its values fit.
+    pub(crate) fn at_scale(&self, scale: u8) -> Self {
+        let Some(Bounds::Integer(min, max)) = self.bounds else { return Self { scale, ..self.clone() } };
+        let [min, max] = [min, max].map(|bound| bound * decimal::pow10(scale - self.scale));
+        let wide = [min, max].iter().any(|&bound| i64::try_from(bound).is_err());
+        Self { scale, wide, bounds: Some(Bounds::Integer(min, max)), ..*self }
+    }
 }
 
 /// No value is below the first member or above the second.

@@ -10,6 +10,7 @@ mod tests;
 use base64::Engine;
 
 pub use datetime::{date, epoch_nanos, time, timestamp};
+pub(crate) use number::decimals;
 pub use number::{float, number};
 
 use crate::{BinaryFormat, ValueFault};

@@ -12,6 +12,14 @@ pub fn number(text: &[u8], precision: u8, scale: u8) -> Result<i128, ValueFault>
     if decimal::fits_precision(unscaled, precision) { Ok(unscaled) } else { Err(ValueFault::OutOfRange) }
 }
 
+/// The smallest scale that holds a number without rounding it.
+pub(crate) fn decimals(text: &[u8]) -> u8 {
+    let (whole, rest) = split_digits(split_sign(text.trim_ascii()).1);
+    let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
+    let Some(zeros) = whole.iter().chain(fraction).rev().position(|&digit| digit != b'0') else { return 0 };
+    (fraction.len() as i64 - zeros as i64 - exponent(rest).unwrap_or(0)).clamp(0, u8::MAX.into()) as u8
+}
+
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
     match text {
         [b'-', rest @ ..] => (true, rest),
