@@ -380,7 +380,11 @@ pub enum PipeAction {
     Refresh(Options),
     /// `MARK LOADED [PREFIX = ..] [MODIFIED_BEFORE = ..]`
     MarkLoaded(Options),
-    ResetOffsets(OffsetTarget),
+    /// `RESET OFFSETS [FOR TOPIC '..'] TO ..`
+    ResetOffsets {
+        topic: Option<String>,
+        target: OffsetTarget,
+    },
 }
 
 /// What follows `RESET OFFSETS TO`.

@@ -4,6 +4,7 @@
 //! [`IntegrationSpec`]. Users of an integration name it, and look it up each time, so that a change
 //! reaches them while they run.
 
+pub(crate) mod kafka;
 mod storage;
 
 use moulin_engine::{Created, Outcome, StatementContext, StatementKind, dated_text_columns, text_columns};
@@ -51,7 +52,7 @@ impl Stored {
         match self.of_type {
             IntegrationType::Storage => self.summarize_as::<StorageIntegration>(),
             IntegrationType::Notification => self.summarize_as::<crate::notification::NotificationSpec>(),
-            IntegrationType::Kafka => Err(Error::unsupported("KAFKA INTEGRATION")),
+            IntegrationType::Kafka => self.summarize_as::<kafka::KafkaIntegration>(),
         }
     }
 

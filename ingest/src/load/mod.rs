@@ -26,6 +26,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod validation;
+mod variation;
 
 use std::sync::Arc;
 

@@ -25,12 +25,13 @@ use super::prepared::{PreparedFile, PreparedLoad, Segment};
 use super::recipe::Recipe;
 use super::rejects::{Flaw, Place, Reject, RejectLog, ReplayNotes};
 use super::table::{Destination, TablePlan};
+use super::variation::{self, Variation};
 use super::{Applied, FileOutcome, FileReport, Loader, is_fault_of_file};
 
 /// Each such share of the records is worth a thread.
 const SHARE_BYTES: u64 = 1 << 20;
 
-/// Records of one source, which get one history entry.
+/// Records of one source, which get one history entry for each [`Variation`].
 pub struct Records<'a> {
     /// Such as `kafka://orders/3`.
     pub source: String,
@@ -43,6 +44,8 @@ pub struct Records<'a> {
     pub metadata: Option<ArrayRef>,
     /// Records that could not be made values, with their positions. They are rejected, and never replayed.
     pub refused: Vec<(u64, &'a [u8], Error)>,
+    /// The places, in order, of the values that stand for records without one. They are objects with no fields.
+    pub blanks: Vec<usize>,
 }
 
 pub enum Values<'a> {
@@ -56,7 +59,7 @@ pub enum Values<'a> {
 pub struct PreparedRecords(PreparedLoad);
 
 impl PreparedRecords {
-    /// Gives a history entry for each [`Records`], or `None`, with nothing written, if the table has been
+    /// Gives the history entries of the [`Records`], or `None`, with nothing written, if the table has been
     /// altered since the plan was compiled. Fails if the table has gone.
     pub fn apply(self, tx: &Transaction) -> Result<Option<Vec<LoadRecord>>> {
         let Applied::Done(reports) = self.0.apply(tx)? else { return Ok(None) };
@@ -102,18 +105,34 @@ impl Loader {
         cancel: &CancellationToken,
     ) -> Result<PreparedRecords> {
         let bytes: u64 = batches.iter().map(|records| records.values.bytes()).sum();
+        let sorted =
+            batches.iter().map(|records| variation::sort(plan, records)).collect::<Result<Vec<_>>>()?;
+        let batches = batches.iter().zip(&sorted).flat_map(|(whole, parts)| {
+            let whole = parts.is_none().then_some((None, whole));
+            whole.into_iter().chain(parts.iter().flatten().map(|(variation, part)| (Some(variation), part)))
+        });
+        let batches: Vec<(Option<&Variation>, _)> = batches.collect();
         plan.until_settled(|plan| {
             let next = AtomicUsize::new(0);
             let work = || {
-                let mut worker = Worker::new(self, plan, pipe, cancel)?;
+                let (mut writer, mut decoder) = (plan.writer(), plan.decoder()?);
                 let mut done = Vec::new();
                 while let index = next.fetch_add(1, Relaxed)
-                    && let Some(records) = batches.get(index)
+                    && let Some((variation, records)) = batches.get(index)
                 {
-                    done.push((index, worker.load(records)?));
+                    let varied = variation.map(|variation| variation.plan(plan)).transpose()?.flatten();
+                    let mut own_decoder = varied.as_ref().map(TablePlan::decoder).transpose()?;
+                    let plan = varied.as_ref().unwrap_or(plan);
+                    let block_bytes =
+                        Limits::new(plan.format(), &plan.shape, self.record_bytes_max).block_bytes;
+                    let (decoder, writer) = (own_decoder.as_mut().unwrap_or(&mut decoder), &mut writer);
+                    done.push((
+                        index,
+                        Worker { plan, pipe, cancel, block_bytes, decoder, writer }.load(records)?,
+                    ));
                 }
                 let files = done.iter().map(|(index, _)| *index).collect();
-                Ok::<_, Error>((done, Segment { partitions: worker.writer.finish()?, files }))
+                Ok::<_, Error>((done, Segment { partitions: writer.finish()?, files }))
             };
             let lead = |recruit: Recruit| {
                 let _seat = self.crew.seat();
@@ -150,8 +169,8 @@ struct Worker<'a> {
     pipe: &'a PipeRef,
     cancel: &'a CancellationToken,
     block_bytes: usize,
-    decoder: Decoder,
-    writer: PartitionWriter,
+    decoder: &'a mut Decoder,
+    writer: &'a mut PartitionWriter,
 }
 
 /// What has become of one [`Records`] so far.
@@ -173,17 +192,7 @@ impl Tally {
     }
 }
 
-impl<'a> Worker<'a> {
-    fn new(
-        loader: &Loader,
-        plan: &'a TablePlan,
-        pipe: &'a PipeRef,
-        cancel: &'a CancellationToken,
-    ) -> Result<Self> {
-        let block_bytes = Limits::new(plan.format(), &plan.shape, loader.record_bytes_max).block_bytes;
-        Ok(Self { plan, pipe, cancel, block_bytes, decoder: plan.decoder()?, writer: plan.writer() })
-    }
-
+impl Worker<'_> {
     fn load(&mut self, records: &Records) -> Result<(PreparedFile, Drift)> {
         let (plan, now) = (self.plan, self.plan.context.now());
         let facts =

@@ -146,8 +146,8 @@ impl Pipes {
             (None, _) => Err(Error::not_found("Pipe", context.qualify(ObjectKind::Pipe, &name)?)),
             (Some(pipe), PipeAction::Refresh(options)) => self.refresh(context, &pipe, options),
             (Some(_), PipeAction::MarkLoaded(_)) => Err(Error::unsupported("MARK LOADED")),
-            (Some(pipe), PipeAction::ResetOffsets(target)) => {
-                self.reset_offsets(context, &pipe, target).map(|()| done)
+            (Some(pipe), PipeAction::ResetOffsets { topic, target }) => {
+                self.reset_offsets(context, &pipe, topic.as_deref(), target).map(|()| done)
             }
             (Some(_), PipeAction::Change(change)) => {
                 let scope = context.clone();

@@ -148,10 +148,11 @@ impl Pipes {
         self: &Arc<Self>,
         context: &StatementContext,
         pipe: &Pipe,
+        topic: Option<&str>,
         target: OffsetTarget,
     ) -> Result<()> {
         let running = self.record_pipe(&pipe.name)?.ok_or_else(no_offsets)?;
-        self.record_source(running.kind())?.reset_offsets(context, &running, None, target)?;
+        self.record_source(running.kind())?.reset_offsets(context, &running, topic, target)?;
         running.0.poke();
         Ok(())
     }

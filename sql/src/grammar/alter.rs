@@ -65,8 +65,9 @@ impl Cursor<'_> {
         } else if self.eat("MARK LOADED") {
             PipeAction::MarkLoaded(self.options()?)
         } else if self.eat("RESET OFFSETS") {
+            let topic = self.eat("FOR TOPIC").then(|| self.string()).transpose()?;
             self.expect("TO")?;
-            PipeAction::ResetOffsets(self.offset_target()?)
+            PipeAction::ResetOffsets { topic, target: self.offset_target()? }
         } else {
             PipeAction::Change(self.property_change("ALTER PIPE")?)
         })
