@@ -79,7 +79,7 @@ fn within_size_limit(loader: &Loader, plan: &LoadPlan, files: Vec<LoadFile>) -> 
     taken
 }
 
-fn choose_files(location: &Location, mut options: Options) -> Result<Vec<LoadFile>> {
+pub(crate) fn choose_files(location: &Location, mut options: Options) -> Result<Vec<LoadFile>> {
     let pattern = Pattern::take(&mut options)?;
     if let Some(names) = options.take_list("FILES")? {
         if names.len() > NAMED_FILES_MAX {

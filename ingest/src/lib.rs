@@ -7,6 +7,7 @@ mod copy;
 mod errors;
 pub mod feed;
 mod history;
+mod infer_schema;
 mod integration;
 pub mod load;
 mod notification;
@@ -128,7 +129,10 @@ impl Extension for Statements {
         name: &ObjectName,
         arguments: &Arguments,
     ) -> Result<Option<Rows>> {
-        history::table_function(context, name, arguments)
+        match self.0.upgrade().filter(|_| infer_schema::is_infer_schema(name)) {
+            Some(ingest) => infer_schema::infer_schema(context, &ingest.stages, arguments).map(Some),
+            None => history::table_function(context, name, arguments),
+        }
     }
 
     fn session_function(

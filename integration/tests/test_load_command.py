@@ -133,7 +133,7 @@ def test_an_existing_table_is_matched_by_name_and_keeps_the_rejects(load, client
     refused = {
         "n\n1.25\n": "'1.25'",
         '{"n": 1.25}': "'1.25'",
-        "n,extra\n1,2\n": "lacks EXTRA",
+        "n,extra\n1,2\n": 'lacks "extra"',
         "a,b\n1,2\n": "None of the file's columns",
         "order_day\n01/02/2024\n": "--date-order",
         "code\ncaf\xe9\n": "--encoding",

@@ -383,3 +383,47 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn rows_that_were_written_before_a_change_of_columns_must_still_fit() {
+    let narrow = Column::new(1, "N", SqlType::Number { precision: 3, scale: 0 });
+    let added = Column::new(2, "M", SqlType::INTEGER);
+    let required = Column { nullable: false, ..added.clone() };
+    let cases = [
+        (vec![narrow], false),
+        (vec![required.clone()], false),
+        (vec![Column { initial: None, ..added.clone() }], false),
+        (vec![Column { initial: Some(7_i64.into()), ..required }], true),
+        (vec![added], true),
+    ];
+    let (_dir, store) = open();
+    for (columns, fits) in cases {
+        // Whichever of the two commits first, the other succeeds only if they agree.
+        for alters_first in [true, false] {
+            let (table, columns, rows) = (create_table(&store), columns.clone(), partitions(&store, 3));
+            let mut changes = [
+                store.commit(move |tx| tx.append(table, rows).map(drop)),
+                store.commit(move |tx| tx.set_columns(table, &columns)),
+            ];
+            changes.rotate_left(alters_first.into());
+            assert_eq!(changes.map(|change| change.wait().is_ok()), [true, fits]);
+        }
+    }
+}
+
+#[test]
+fn an_evolution_commits_only_over_the_columns_that_it_was_planned_for() {
+    let (_dir, store) = open();
+    let table = create_table(&store);
+    let plan = |name: &str| {
+        store.read(|reader| reader.plan_evolution(table, &[(name.to_owned(), SqlType::TEXT)], &[])).unwrap()
+    };
+    let evolve = |evolution| store.commit(move |tx| tx.evolve(&evolution)).wait().unwrap();
+    let (first, same, rival, late) = (plan("A"), plan("A"), plan("B"), plan("B"));
+    assert_eq!([first, same, rival].map(evolve), [true, true, false]);
+
+    // The columns are as they were, but field id 2 has held other values.
+    store.commit(move |tx| tx.set_columns(table, &schema().columns)).wait().unwrap();
+    assert!(!evolve(late));
+    assert_eq!(plan("B").schema.columns[1].field_id, 3);
+}

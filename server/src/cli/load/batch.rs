@@ -258,7 +258,7 @@ fn account(Surveyed { file, survey }: &Surveyed, result: &Record, table: &Table,
     let first_error = format!("{place}{}", result.text("first_error"));
     match result.text("status") {
         "LOAD_SKIPPED" => return report.totals.files_skipped += 1,
-        "LOAD_FAILED" if first_error.contains("ON_FILE_CHANGE") => {
+        "LOAD_FAILED" if first_error.starts_with("File was loaded before") => {
             let advice = "Give --reload-changed to add all of its rows beside the old ones.";
             return report
                 .failed(&file.shown, format_args!("It has been edited since it was loaded. {advice}"));
