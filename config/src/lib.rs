@@ -27,6 +27,12 @@ const YEAR_MS: u64 = 365 * 24 * 3_600_000;
 pub struct Settings {
     /// The folder that holds the catalog, the tables and the internal stages.
     pub data_dir: PathBuf,
+    /// The URL of a bucket or container that holds the tables' files in the data folder's place.
+    pub store: Option<String>,
+    /// Where the store is reached, if not at its cloud's own address.
+    pub store_endpoint: Option<String>,
+    /// The disk space that local copies of the store's files may take.
+    pub store_cache_max: ByteSize,
     /// The address to serve on. Port 0 picks a free port.
     pub listen: SocketAddr,
     /// The only folders that `file://` stages may reach.
@@ -57,6 +63,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             data_dir: PathBuf::from("moulin-data"),
+            store: None,
+            store_endpoint: None,
+            store_cache_max: ByteSize::gib(8),
             listen: SocketAddr::from((Ipv4Addr::LOCALHOST, 8642)),
             allow_dirs: Vec::new(),
             init_file: None,
@@ -83,6 +92,7 @@ impl Settings {
         let empty_password = self.admin_password.as_ref().is_some_and(|secret| secret.expose().is_empty());
         let empty_allow_dir = self.allow_dirs.iter().any(|dir| dir.as_os_str().is_empty());
         require(!self.data_dir.as_os_str().is_empty(), "data_dir", "must not be empty")?;
+        require(self.store.is_some() || self.store_endpoint.is_none(), "store_endpoint", "needs a store")?;
         require(!empty_allow_dir, "allow_dirs", "must not hold an empty path")?;
         require(!empty_password, "admin_password", "must not be empty")?;
         require((1..=1024).contains(&self.threads), "threads", "must be from 1 to 1024")?;

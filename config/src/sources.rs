@@ -13,6 +13,9 @@ use crate::Settings;
 /// The settings that the environment may give. Other `MOULIN_*` variables belong to the clients.
 const ENVIRONMENT_KEYS: &[&str] = &[
     "data_dir",
+    "store",
+    "store_endpoint",
+    "store_cache_max",
     "listen",
     "allow_dirs",
     "init_file",
@@ -31,6 +34,7 @@ const ENVIRONMENT_KEYS: &[&str] = &[
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub data_dir: Option<PathBuf>,
+    pub store: Option<String>,
     pub listen: Option<SocketAddr>,
     pub allow_dirs: Vec<PathBuf>,
     pub init_file: Option<PathBuf>,
@@ -71,6 +75,7 @@ impl Settings {
         let mut settings: Self = file.merge(Environment::read(variable)?).extract_lossy()?;
 
         settings.data_dir = flags.data_dir.unwrap_or(settings.data_dir);
+        settings.store = flags.store.or(settings.store);
         settings.listen = flags.listen.unwrap_or(settings.listen);
         settings.init_file = flags.init_file.or(settings.init_file);
         if !flags.allow_dirs.is_empty() {

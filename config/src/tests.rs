@@ -38,6 +38,9 @@ fn flags_win_over_the_environment_which_wins_over_the_file() {
 fn the_file_and_the_environment_can_each_give_every_setting() {
     let expected = Settings {
         data_dir: "2024".into(),
+        store: Some("s3://b/t".into()),
+        store_endpoint: Some("host".into()),
+        store_cache_max: ByteSize::gb(2),
         listen: "[::1]:9".parse().unwrap(),
         allow_dirs: vec!["/a".into(), "/b, c".into()],
         init_file: Some("init.sql".into()),
@@ -54,9 +57,13 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
     let toml = "data_dir = '2024'\nlisten = '[::1]:9'\nallow_dirs = ['/a', '/b, c']\ninit_file = 'init.sql'
         admin_password = 'pw'\nthreads = 7\nquery_memory = '512 MiB'\nrecord_size_max = 4096
         quiet_period_ms = 5\nlong_query_ms = 6\nsession_token_ms = 8\nsession_idle_ms = 9
+        store = 's3://b/t'\nstore_endpoint = 'host'\nstore_cache_max = '2 GB'
         result_disk_max = '1 GB'";
     let environment = [
         ("MOULIN_DATA_DIR", "2024"),
+        ("MOULIN_STORE", "s3://b/t"),
+        ("MOULIN_STORE_ENDPOINT", "host"),
+        ("MOULIN_STORE_CACHE_MAX", "2GB"),
         ("MOULIN_LISTEN", "[::1]:9"),
         ("MOULIN_ALLOW_DIRS", "/a:/b, c"),
         ("MOULIN_INIT_FILE", "init.sql"),

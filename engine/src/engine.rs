@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use moulin_config::Settings;
 use moulin_query::{Arguments, PathFunction, QueryRuntime, Table, TableRef};
 use moulin_sql::{StageLocation, Statement};
+use moulin_storage::partition::Bucket;
 use moulin_storage::{Reader, Store};
 use moulin_types::{ObjectName, Result, Rows, TypedValue};
 use parking_lot::RwLock;
@@ -70,7 +71,12 @@ pub struct Engine {
 impl Engine {
     /// Opens the data folder, and on the first start creates user ADMIN and warehouse COMPUTE_WH. It blocks.
     pub fn open(settings: Arc<Settings>) -> Result<Arc<Self>> {
-        let store = Store::open(&settings.data_dir)?;
+        Self::open_with(settings, None)
+    }
+
+    /// `bucket` is the one that the settings name as their store.
+    pub fn open_with(settings: Arc<Settings>, bucket: Option<Bucket>) -> Result<Arc<Self>> {
+        let store = Store::open_with(&settings.data_dir, bucket)?;
         let users = Users::new(store.clone());
         users.create_account(settings.admin_password.as_ref())?;
         let memory_bytes = usize::try_from(settings.query_memory.as_u64()).unwrap_or(usize::MAX);

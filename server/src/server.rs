@@ -10,7 +10,7 @@ use axum::serve::ListenerExt;
 use futures::TryStreamExt;
 use moulin_config::Settings;
 use moulin_engine::{ADMIN_USER, Body, Engine, Request, SessionStart};
-use moulin_ingest::Ingest;
+use moulin_ingest::{Ingest, cloud};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
@@ -38,7 +38,11 @@ impl Server {
     /// Returns once the init file has run and requests are being answered.
     pub async fn start(settings: Settings) -> Result<Self> {
         let settings = Arc::new(settings);
-        let engine = spawn_blocking(move || Engine::open(settings)).await??;
+        let engine = spawn_blocking(move || {
+            let bucket = cloud::table_store(&settings)?;
+            Engine::open_with(settings, bucket)
+        })
+        .await??;
         let listen = engine.settings().listen;
         let listener =
             TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;

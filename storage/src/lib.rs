@@ -7,6 +7,7 @@
 mod catalog;
 pub mod durable;
 pub mod ledger;
+mod ownership;
 pub mod partition;
 pub mod pipe_queue;
 pub mod positions;

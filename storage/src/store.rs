@@ -5,6 +5,7 @@
 //! | `lock` | Nothing; the running server holds a lock on it |
 //! | `catalog.db`, `-wal`, `-shm` | The catalog |
 //! | `tables/` | Partition files |
+//! | `cache/` | With a bucket for partition files: copies of some, and the journal of uploads |
 //! | `stages/` | Internal stages |
 
 use std::fs::{File, TryLockError};
@@ -18,8 +19,8 @@ use crate::catalog::commit::{Commit, Committer, Transaction};
 use crate::catalog::migrate;
 use crate::catalog::reader::{ReadGuard, Reader, ReaderPool};
 use crate::catalog::sql::Connection;
-use crate::durable;
-use crate::partition::PartitionFiles;
+use crate::partition::{Bucket, PartitionFiles};
+use crate::{durable, ownership};
 
 pub struct Store {
     dir: PathBuf,
@@ -34,7 +35,11 @@ pub struct Store {
 impl Store {
     /// Opens the folder, creating it if need be. Fails while another server has it open.
     pub fn open(dir: impl AsRef<Path>) -> Result<Arc<Self>> {
-        let dir = dir.as_ref();
+        Self::open_with(dir.as_ref(), None)
+    }
+
+    /// With a bucket, partition files are kept there. A folder must always be opened the same way.
+    pub fn open_with(dir: &Path, bucket: Option<Bucket>) -> Result<Arc<Self>> {
         let failed = |error| Error::io(format!("open the data folder {}", dir.display()), error);
         durable::create_dir_all(dir).map_err(failed)?;
         let dir = dir.canonicalize().map_err(failed)?;
@@ -69,10 +74,14 @@ impl Store {
         // This syncs the data folder, and with it the names of the catalog's files.
         let stage_dir = dir.join("stages");
         durable::create_dir_all(&stage_dir).map_err(failed)?;
-        let files = Arc::new(PartitionFiles::open(table_dir)?);
+        let local = PartitionFiles::open(table_dir)?;
         let readers = ReaderPool::new(catalog);
-        files.sweep(&readers.begin()?.file_keys()?.into_iter().collect())?;
         let committer = Committer::start(connection)?;
+        ownership::settle(&committer, &*readers.begin()?, bucket.as_ref())?;
+        let files = Arc::new(
+            bucket.map_or(Ok(local), |bucket| PartitionFiles::in_bucket(bucket, dir.join("cache")))?,
+        );
+        files.sweep(&readers.begin()?.file_keys()?.into_iter().collect())?;
         Ok(Arc::new(Self { dir, stage_dir, files, readers, committer, _lock: lock }))
     }
 

@@ -2,18 +2,23 @@
 
 use std::fmt::Display;
 
+use aws_config::retry::RetryConfig;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_s3::Client;
 use aws_sdk_s3::config::http::HttpResponse;
+use aws_sdk_s3::config::{
+    RequestChecksumCalculation, ResponseChecksumValidation, StalledStreamProtectionConfig,
+};
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use moulin_config::Secret;
 use moulin_types::{Error, Options, Result};
 
 use super::credentials::Credentials;
-use super::{CONNECT_TIMEOUT, HIDDEN, Properties, SILENCE_TIMEOUT, causes};
+use super::{CONNECT_TIMEOUT, CloudUrl, HIDDEN, Properties, SILENCE_TIMEOUT, causes};
 
 /// Refusals that come with another status than 401 or 403.
 const DENIALS: [&str; 4] = ["ExpiredToken", "InvalidToken", "TokenRefreshRequired", "AccessDeniedException"];
@@ -99,6 +104,51 @@ impl Identity {
             loader = loader.endpoint_url(endpoint);
         }
         Box::pin(loader.load()).await
+    }
+
+    /// A client for the bucket's region, which tries each request once. Unless it is given, the region is
+    /// asked for: S3 names it in its answer to anybody, from any region, even when it refuses them.
+    pub(crate) async fn s3_client(
+        &self,
+        url: &CloudUrl,
+        endpoint: Option<&str>,
+        region: Option<&str>,
+    ) -> Result<Client> {
+        let own = std::env::var("AWS_REGION").ok();
+        let first = region.unwrap_or(match url.scheme {
+            "s3gov" => "us-gov-west-1",
+            "s3china" => "cn-north-1",
+            _ => own.as_deref().filter(|_| endpoint.is_none()).unwrap_or("us-east-1"),
+        });
+        let config = aws_sdk_s3::config::Builder::from(&self.config(first, endpoint).await)
+            .force_path_style(endpoint.is_some())
+            .retry_config(RetryConfig::disabled())
+            .stalled_stream_protection(
+                StalledStreamProtectionConfig::enabled().grace_period(SILENCE_TIMEOUT).build(),
+            )
+            // Many compatible stores know nothing of the newer checksums.
+            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+            .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+        let client = Client::from_conf(config.clone().build());
+        if region.is_some() {
+            return Ok(client);
+        }
+        let doing = format!("reach '{}'", url.with_path(""));
+        let found = match client.head_bucket().bucket(&url.bucket).send().await {
+            Ok(reply) => reply.bucket_region,
+            Err(error) => {
+                match error.raw_response().map(|reply| (reply.status().as_u16(), reply.headers())) {
+                    // A bucket that is missing now may be made later, in any region.
+                    Some((404, _)) => return Err(Error::io(doing, "there is no such bucket")),
+                    Some((..429, headers)) => headers.get("x-amz-bucket-region").map(str::to_owned),
+                    _ => return Err(failure(doing, error)),
+                }
+            }
+        };
+        Ok(match found.filter(|found| !found.is_empty() && found != first) {
+            Some(found) => Client::from_conf(config.region(Region::new(found)).build()),
+            None => client,
+        })
     }
 
     /// For signing without a client. It keeps nothing, so each use may ask STS again.

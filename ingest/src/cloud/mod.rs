@@ -1,12 +1,15 @@
 //! Who Moulin is to each cloud, and the runtime and HTTP client with which it gets there.
 //!
-//! The server's own identity is reached only through each `Identity::take`, which is for integrations.
+//! The server's own identity is reached only through each `Identity::take`, which is for integrations,
+//! and by the table store.
 //! No identity shows a secret, and no error here quotes one.
 
 pub mod aws;
 pub mod azure;
 mod credentials;
+mod encryption;
 pub mod gcp;
+mod table_store;
 mod url;
 
 use std::fmt::Display;
@@ -18,10 +21,12 @@ use tokio::runtime::Runtime;
 
 pub use self::url::{Cloud, CloudUrl, take_endpoint};
 pub use credentials::HIDDEN;
+pub(crate) use encryption::Encryption;
+pub use table_store::table_store;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a queue's long poll.
-pub(crate) const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The rows that DESCRIBE gives.
 pub type Properties = Vec<(&'static str, String)>;
@@ -60,12 +65,13 @@ pub(crate) struct Route {
     pub endpoint: Option<String>,
     /// For a store that does not tell its own.
     pub region: Option<String>,
+    pub encryption: Encryption,
 }
 
 impl Route {
     pub(crate) fn take(identity: Identity, options: &mut Options) -> Result<Self> {
         let region = if matches!(identity, Identity::Aws(_)) { options.take_text("REGION")? } else { None };
-        Ok(Self { identity, endpoint: take_endpoint(options)?, region })
+        Ok(Self { identity, endpoint: take_endpoint(options)?, region, encryption: Encryption::Unasked })
     }
 
     pub(crate) fn properties(&self) -> Properties {

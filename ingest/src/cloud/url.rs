@@ -113,17 +113,19 @@ fn malformed() -> Error {
     )
 }
 
-/// The ENDPOINT option, without a final `/`. A bare host means HTTPS.
 pub fn take_endpoint(options: &mut Options) -> Result<Option<String>> {
-    let read = |text: &str| {
-        let scheme = if text.contains("://") { "" } else { "https://" };
-        let url = url::Url::parse(&format!("{scheme}{text}")).ok()?;
+    options.take("ENDPOINT").map(|value| parse_endpoint(value.as_text().unwrap_or_default())).transpose()
+}
+
+/// Gives a URL without a final `/`. A bare host means HTTPS.
+pub(super) fn parse_endpoint(text: &str) -> Result<String> {
+    let scheme = if text.contains("://") { "" } else { "https://" };
+    let url = url::Url::parse(&format!("{scheme}{text}")).ok().filter(|url| {
         let plain = url.username().is_empty() && url.password().or(url.query()).or(url.fragment()).is_none();
-        (plain && matches!(url.scheme(), "http" | "https"))
-            .then(|| url.as_str().trim_end_matches('/').to_owned())
-    };
-    options.take_with("ENDPOINT", read).map_err(|_| {
-        let expected = "ENDPOINT must be a host or an http(s) URL, without credentials or a query.";
+        plain && matches!(url.scheme(), "http" | "https")
+    });
+    url.map(|url| url.as_str().trim_end_matches('/').to_owned()).ok_or_else(|| {
+        let expected = "An endpoint must be a host or an http(s) URL, without credentials or a query.";
         Error::compilation(ErrorCode::InvalidOptionValue, expected)
     })
 }

@@ -50,7 +50,10 @@ impl StageSpec {
             Some(external) => {
                 // One way of signing in takes the place of the other.
                 if access.get(INTEGRATION).is_some() {
-                    external.access = Options::default();
+                    ACCESS_OPTIONS
+                        .iter()
+                        .filter(|key| **key != "ENCRYPTION")
+                        .for_each(|key| drop(external.access.take(key)));
                 } else if access.get(CREDENTIALS).is_some() {
                     external.access.take(INTEGRATION);
                 }
@@ -161,7 +164,7 @@ pub(super) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
         let spec: StageSpec = listed.object.definition()?;
         let (cloud, route, integration) = match spec.place()? {
             Some(Place::Direct(url, route)) => (Some(url.cloud.name()), Some(route), None),
-            Some(Place::Integrated(url, name)) => (Some(url.cloud.name()), None, Some(name)),
+            Some(Place::Integrated(url, name, _)) => (Some(url.cloud.name()), None, Some(name)),
             Some(Place::Folder(_)) | None => (None, None, None),
         };
         let has_credentials = route.as_ref().is_some_and(|route| !route.identity.properties().is_empty());
@@ -220,7 +223,7 @@ pub(super) fn describe(context: &StatementContext, name: &ObjectName) -> Result<
                 rows.push(row([parent, name, "String", &value, ""]));
             }
         }
-        Some(Place::Integrated(_, name)) => {
+        Some(Place::Integrated(_, name, _)) => {
             rows.push(row(["STAGE_INTEGRATION", INTEGRATION, "String", &name, ""]))
         }
         Some(Place::Folder(_)) | None => {}

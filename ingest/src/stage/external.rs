@@ -10,12 +10,12 @@ use url::Url;
 
 use super::local::{file_url, folder_of};
 use super::{Files, LocalFiles, Stage, Stages};
-use crate::cloud::{CloudUrl, Identity, Route};
+use crate::cloud::{CloudUrl, Encryption, Identity, Route};
 use crate::integration::{self, StorageIntegration};
 
 pub(super) const INTEGRATION: &str = "STORAGE_INTEGRATION";
 pub(super) const CREDENTIALS: &str = "CREDENTIALS";
-pub(super) const ACCESS_OPTIONS: [&str; 4] = [INTEGRATION, CREDENTIALS, "ENDPOINT", "REGION"];
+pub(super) const ACCESS_OPTIONS: [&str; 5] = [INTEGRATION, CREDENTIALS, "ENDPOINT", "REGION", "ENCRYPTION"];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct External {
@@ -29,7 +29,7 @@ pub(super) enum Place {
     Folder(PathBuf),
     /// With neither an integration nor credentials, it is reached anonymously.
     Direct(CloudUrl, Route),
-    Integrated(CloudUrl, String),
+    Integrated(CloudUrl, String, Encryption),
 }
 
 pub(super) fn take_access(options: &mut Options) -> Result<Options> {
@@ -48,14 +48,15 @@ impl External {
             return folder_of_url(&self.url).map(Place::Folder);
         }
         let url = CloudUrl::parse(&self.url)?;
+        let encryption = Encryption::take(url.cloud, &mut access)?;
         if let Some(name) = access.take_name(INTEGRATION)? {
             // An endpoint of the stage's choosing would be sent the integration's credentials.
             access.finish("a stage with a STORAGE_INTEGRATION, which has its own")?;
-            return Ok(Place::Integrated(url, name.name));
+            return Ok(Place::Integrated(url, name.name, encryption));
         }
         let route = Route::take(Identity::take_given(url.cloud, &mut access)?, &mut access)?;
         access.finish(format_args!("a stage in {}", url.cloud.name()))?;
-        Ok(Place::Direct(url, route))
+        Ok(Place::Direct(url, Route { encryption, ..route }))
     }
 }
 
@@ -68,10 +69,10 @@ impl Stages {
                 return Ok((Stage::new(Files::Local(files), file_url(&folder.join(""))), path.to_owned()));
             }
             Place::Direct(url, route) => (url, route, None),
-            Place::Integrated(url, name) => {
+            Place::Integrated(url, name, encryption) => {
                 let StorageIntegration { route, bounds, .. } = integration::find(reader, &name)?;
                 bounds.check(&url, &url.path)?;
-                (url, route, Some(bounds))
+                (url, Route { encryption, ..route }, Some(bounds))
             }
         };
         if route.endpoint.is_none() && external.url.to_ascii_lowercase().starts_with("s3compat:") {

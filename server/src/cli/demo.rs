@@ -55,10 +55,11 @@ pub async fn run(Arguments { dir, listen }: Arguments) -> Result<()> {
         data_dir: Some(data.clone()),
         listen: Some(listen),
         allow_dirs: vec![inbox.clone()],
-        init_file: None,
+        ..Flags::default()
     };
     let stop = stop_signal()?;
-    let mut server = Server::start(Settings { init_file: None, ..Settings::load(None, flags)? }).await?;
+    let mut server =
+        Server::start(Settings { init_file: None, store: None, ..Settings::load(None, flags)? }).await?;
     server.publish()?;
     let (access, address, password_file) =
         (server.owner_access(), server.address, server.engine.users().password_file());

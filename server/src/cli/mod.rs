@@ -51,6 +51,9 @@ struct ServeArguments {
     /// SQL to run as ADMIN at every start, before the first request
     #[arg(long, value_name = "FILE.sql")]
     init: Option<PathBuf>,
+    /// Keep table data in a bucket or container: s3://.., azure://.. or gcs://..
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -80,6 +83,9 @@ fn run(command: Command) -> Result<ExitCode> {
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .init();
+
+    // Libraries bring in two providers, and rustls will not choose between them.
+    rustls::crypto::aws_lc_rs::default_provider().install_default().expect("none is installed yet");
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(moulin_sql::STACK_BYTES)
@@ -113,8 +119,8 @@ fn stop_signal() -> io::Result<impl Future<Output = ()> + Unpin> {
 }
 
 async fn serve(arguments: ServeArguments) -> Result<()> {
-    let ServeArguments { data, listen, allow_dir, init, config } = arguments;
-    let flags = Flags { data_dir: data, listen, allow_dirs: allow_dir, init_file: init };
+    let ServeArguments { data, listen, allow_dir, init, store, config } = arguments;
+    let flags = Flags { data_dir: data, listen, allow_dirs: allow_dir, init_file: init, store };
     let settings = Settings::load(config.as_deref(), flags)?;
     let mut stop = stop_signal()?;
     let mut server = tokio::select! {

@@ -64,3 +64,9 @@ CREATE TABLE secrets (
     name TEXT PRIMARY KEY,
     value BYTEA NOT NULL
 );
+
+-- One row, if partition files are in a bucket. The URL is set once the bucket holds the same id.
+CREATE TABLE table_store (
+    id TEXT PRIMARY KEY,
+    url TEXT
+);

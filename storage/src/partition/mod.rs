@@ -4,6 +4,8 @@
 //! that is on disk together with its folder entry. Every byte read back is checked against the partition's
 //! checksum before it is decoded. `docs/storage-format.md` describes the bytes.
 
+mod bucket;
+mod cache;
 mod column;
 mod container;
 mod dictionary;
@@ -22,6 +24,7 @@ mod writer;
 
 use bytes::Bytes;
 
+pub use bucket::Bucket;
 pub use files::PartitionFiles;
 use files::UncommittedFile;
 pub use reader::{PartitionReader, WantedColumn};

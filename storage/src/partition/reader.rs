@@ -208,9 +208,13 @@ impl<'a> Source<'a> {
     fn open(files: &PartitionFiles, data: &'a PartitionData) -> Result<Self> {
         match data {
             PartitionData::Inline(bytes) => Ok(Self::Inline(bytes)),
-            PartitionData::File(key) => File::open(files.path(key))
-                .and_then(|file| Ok(Self::File { key, len: file.metadata()?.len(), file }))
-                .map_err(|cause| Error::io(format_args!("open partition {key}"), cause)),
+            PartitionData::File(key) => {
+                let file = files.open_file(key)?;
+                let about = file
+                    .metadata()
+                    .map_err(|cause| Error::io(format_args!("open partition {key}"), cause))?;
+                Ok(Self::File { key, len: about.len(), file })
+            }
         }
     }
 

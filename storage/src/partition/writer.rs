@@ -5,7 +5,7 @@
 //! the number of columns. Full partitions are synced in the background while encoding goes on.
 
 use std::collections::{HashSet, VecDeque};
-use std::io::{self, BufWriter};
+use std::io::BufWriter;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -20,7 +20,7 @@ use super::column::{ColumnEncoder, Scratch};
 use super::container::{self, Contents, Written};
 use super::page::Pages;
 use super::{NewPartition, PartitionData, PartitionFiles, PartitionStats};
-use crate::{Column, TableSchema, durable};
+use crate::{Column, TableSchema};
 
 /// Batches with fewer rows wait for others, so that a page's header stays a small part of it.
 const PAGE_ROWS_MIN: usize = 512;
@@ -53,7 +53,7 @@ pub struct PartitionWriter {
     rows: u64,
     scratch: Scratch,
     written: Vec<NewPartition>,
-    syncs: VecDeque<JoinHandle<io::Result<()>>>,
+    syncs: VecDeque<JoinHandle<Result<()>>>,
 }
 
 /// Small batches that are not encoded yet.
@@ -208,8 +208,10 @@ impl PartitionWriter {
             let written = self.pages.drain(|pages| container::write(contents, rows, pages, &mut out));
             let written = written.map_err(write_failed)?;
             let file = out.into_inner().map_err(write_failed)?;
-            let sync =
-                thread::Builder::new().name("partition-sync".into()).spawn(move || durable::sync_file(&file));
+            let (files, name) = (Arc::clone(&self.files), key.clone());
+            let sync = thread::Builder::new()
+                .name("partition-sync".into())
+                .spawn(move || files.persist(&name, &file));
             self.syncs.push_back(sync.map_err(write_failed)?);
             (PartitionData::File(key), Some(uncommitted), written)
         };
@@ -231,9 +233,9 @@ impl PartitionWriter {
     /// Waits until at most `running` syncs are left.
     fn await_syncs(&mut self, running: usize) -> Result<()> {
         let over = self.syncs.len().saturating_sub(running);
-        self.syncs.drain(..over).try_for_each(|sync| {
-            sync.join().map_err(|_| Error::internal("a file's sync panicked"))?.map_err(write_failed)
-        })
+        self.syncs
+            .drain(..over)
+            .try_for_each(|sync| sync.join().map_err(|_| Error::internal("a file's sync panicked"))?)
     }
 }
 

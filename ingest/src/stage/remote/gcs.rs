@@ -14,7 +14,7 @@ use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 
 use super::objects::{Answer, Fault, Objects, Page, range_header, read_range, version};
-use crate::cloud::{CloudUrl, causes, failure, gcp, http};
+use crate::cloud::{CloudUrl, Route, causes, failure, gcp, http};
 use crate::stage::{FileVersion, StagedFile};
 
 const ENDPOINT: &str = "https://storage.googleapis.com";
@@ -25,6 +25,7 @@ pub(super) struct Gcs {
     url: CloudUrl,
     identity: gcp::Identity,
     endpoint: String,
+    kms_key: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -45,8 +46,9 @@ struct Item {
 }
 
 impl Gcs {
-    pub fn new(url: CloudUrl, identity: gcp::Identity, endpoint: Option<&str>) -> Self {
-        Self { url, identity, endpoint: endpoint.unwrap_or(ENDPOINT).to_owned() }
+    pub fn new(url: CloudUrl, identity: gcp::Identity, route: &Route) -> Self {
+        let endpoint = route.endpoint.as_deref().unwrap_or(ENDPOINT).to_owned();
+        Self { url, identity, endpoint, kms_key: route.encryption.kms_key().map(str::to_owned) }
     }
 
     fn objects(&self, api: &str) -> String {
@@ -136,7 +138,11 @@ impl Objects for Gcs {
         let failed = |error| Error::io(&doing, error);
         let mut file = tokio::fs::File::open(source).await.map_err(failed)?;
         // Only an object that does not exist matches generation 0.
-        let query = [("name", Some(name)), ("ifGenerationMatch", (!overwrite).then_some("0"))];
+        let query = [
+            ("name", Some(name)),
+            ("ifGenerationMatch", (!overwrite).then_some("0")),
+            ("kmsKeyName", self.kms_key.as_deref()),
+        ];
         let start =
             http().post(self.objects("upload/storage")).query(&query).query(&[("uploadType", "resumable")]);
         let reply = self.send(&doing, start.header(CONTENT_TYPE, "application/json").body("{}")).await?;

@@ -70,7 +70,7 @@ fn connect(url: CloudUrl, route: &Route) -> Result<Box<dyn Objects>> {
     Ok(match &route.identity {
         Identity::Aws(identity) => Box::new(s3::S3::new(url, identity.clone(), route.clone())),
         Identity::Azure(identity) => Box::new(azure::Container::new(url, identity, endpoint)?),
-        Identity::Gcp(identity) => Box::new(gcs::Gcs::new(url, identity.clone(), endpoint)),
+        Identity::Gcp(identity) => Box::new(gcs::Gcs::new(url, identity.clone(), route)),
     })
 }
 

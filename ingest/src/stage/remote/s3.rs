@@ -4,25 +4,21 @@ use std::ops::Range;
 use std::path::Path;
 
 use async_trait::async_trait;
-use aws_config::retry::RetryConfig;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::http::HttpResponse;
-use aws_sdk_s3::config::{
-    Region, RequestChecksumCalculation, ResponseChecksumValidation, StalledStreamProtectionConfig,
-};
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::primitives::{ByteStream, DateTime, Length};
-use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, EncodingType};
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, EncodingType, ServerSideEncryption};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use moulin_types::Error;
 use tokio::sync::OnceCell;
 
 use super::objects::{Answer, Fault, Objects, Page, range_header, read_range, version};
-use crate::cloud::{CloudUrl, Route, SILENCE_TIMEOUT, aws};
+use crate::cloud::{CloudUrl, Encryption, Route, aws};
 use crate::stage::{FileVersion, StagedFile};
 
-/// A part must be sent within [`SILENCE_TIMEOUT`].
+/// A part must be sent before the wait for an answer times out.
 const PART_BYTES: u64 = 8 << 20;
 const PARTS_MAX: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 4;
@@ -43,48 +39,18 @@ impl S3 {
     }
 
     async fn client(&self) -> Answer<&Client> {
-        self.client.get_or_try_init(|| Box::pin(self.connect())).await
+        let Route { endpoint, region, .. } = &self.route;
+        let connect = || Box::pin(self.identity.s3_client(&self.url, endpoint.as_deref(), region.as_deref()));
+        Ok(self.client.get_or_try_init(connect).await?)
     }
 
-    /// S3 names a bucket's region in its answer to anybody, from any region, even when it refuses them.
-    async fn connect(&self) -> Answer<Client> {
-        let endpoint = self.route.endpoint.as_deref();
-        let first = self.route.region.clone().unwrap_or_else(|| match self.url.scheme {
-            "s3gov" => "us-gov-west-1".to_owned(),
-            "s3china" => "cn-north-1".to_owned(),
-            _ => {
-                std::env::var("AWS_REGION").ok().filter(|_| endpoint.is_none()).unwrap_or("us-east-1".into())
-            }
-        });
-        let stall = StalledStreamProtectionConfig::enabled().grace_period(SILENCE_TIMEOUT).build();
-        let config = aws_sdk_s3::config::Builder::from(&self.identity.config(&first, endpoint).await)
-            .force_path_style(endpoint.is_some())
-            .retry_config(RetryConfig::disabled())
-            .stalled_stream_protection(stall)
-            // Many compatible stores know nothing of the newer checksums.
-            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
-            .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
-        let client = Client::from_conf(config.clone().build());
-        if self.route.region.is_some() {
-            return Ok(client);
-        }
-        let region = match client.head_bucket().bucket(&self.url.bucket).send().await {
-            Ok(reply) => reply.bucket_region,
-            Err(error) => match error.raw_response() {
-                // A bucket that is missing now may be made later, in any region.
-                Some(reply) if reply.status().as_u16() == 404 => {
-                    return Err(Error::io(self.doing("reach", ""), "there is no such bucket").into());
-                }
-                Some(reply) if !reply.status().is_server_error() && reply.status().as_u16() != 429 => {
-                    reply.headers().get("x-amz-bucket-region").map(str::to_owned)
-                }
-                _ => return Err(aws::failure(self.doing("reach", ""), error).into()),
-            },
+    fn encryption(&self) -> (Option<ServerSideEncryption>, Option<String>) {
+        let kind = match self.route.encryption {
+            Encryption::Unasked => None,
+            Encryption::StoreKeys => Some(ServerSideEncryption::Aes256),
+            Encryption::Kms(_) => Some(ServerSideEncryption::AwsKms),
         };
-        Ok(match region.filter(|region| !region.is_empty() && *region != first) {
-            Some(region) => Client::from_conf(config.region(Region::new(region)).build()),
-            None => client,
-        })
+        (kind, self.route.encryption.kms_key().map(str::to_owned))
     }
 
     fn doing(&self, verb: &str, name: &str) -> String {
@@ -190,13 +156,16 @@ impl Objects for S3 {
 
     async fn put(&self, name: &str, source: &Path, size: u64, overwrite: bool) -> Answer<()> {
         let (client, bucket) = (self.client().await?, &self.url.bucket);
+        let (encryption, key) = self.encryption();
         if size <= PART_BYTES {
             let request =
                 client.put_object().bucket(bucket).key(name).body(self.part(name, source, 0..size).await?);
+            let request = request.set_server_side_encryption(encryption).set_ssekms_key_id(key);
             let reply = request.set_if_none_match(unless_taken(overwrite)).send().await;
             return reply.map(drop).map_err(|error| self.fault("write", name, error));
         }
-        let reply = client.create_multipart_upload().bucket(bucket).key(name).send().await;
+        let request = client.create_multipart_upload().bucket(bucket).key(name);
+        let reply = request.set_server_side_encryption(encryption).set_ssekms_key_id(key).send().await;
         let upload = reply.map_err(|error| self.fault("write", name, error))?.upload_id.unwrap_or_default();
         let outcome = Box::pin(self.put_parts(name, &upload, source, size, overwrite)).await;
         if outcome.is_err() {

@@ -1,0 +1,74 @@
+//! Ties a data folder to the one place that holds its tables.
+//!
+//! The catalog and a marker in the bucket hold the same random id. The URL only serves messages, so the
+//! files may be moved to another bucket, marker and all.
+
+use moulin_types::{Error, ErrorCode, Result};
+use object_store::{ObjectStoreExt, PutMode};
+use uuid::Uuid;
+
+use crate::catalog::commit::Committer;
+use crate::partition::Bucket;
+
+const MARKER: &str = "moulin-store-id";
+
+/// Fails unless the tables are, or can from now on be, in `bucket`; `None` stands for the data folder.
+pub(crate) fn settle(committer: &Committer, reader: &crate::Reader, bucket: Option<&Bucket>) -> Result<()> {
+    let refuse = |message: String| Err(Error::new(ErrorCode::Invalid, message));
+    let known: Option<(String, Option<String>)> =
+        reader.query_opt("SELECT id, url FROM table_store", &[], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    let (id, home) = known.unzip();
+    let (bucket, home) = match (bucket, home.flatten()) {
+        (None, None) => return Ok(()),
+        (None, Some(home)) => {
+            return refuse(format!(
+                "This data folder keeps its tables in {home}. Give that as --store or MOULIN_STORE."
+            ));
+        }
+        (Some(_), None) if !reader.file_keys()?.is_empty() => {
+            return refuse(
+                "This data folder keeps its tables itself. Use --store with a new data folder.".into(),
+            );
+        }
+        (Some(bucket), home) => (bucket, home),
+    };
+    let record = |id: String, url: Option<String>| {
+        let commit = committer.commit(move |tx| {
+            tx.execute("DELETE FROM table_store", &[])?;
+            tx.execute("INSERT INTO table_store (id, url) VALUES (?1, ?2)", &[&id, &url])
+        });
+        commit.wait().map(drop)
+    };
+    let (id, url) = (id.unwrap_or_else(|| Uuid::new_v4().to_string()), &bucket.url);
+    match (read_marker(bucket)?, &home) {
+        (Some(marker), _) if marker == id => {}
+        (_, Some(home)) => {
+            return refuse(format!(
+                "{url} does not hold this data folder's tables, which were last in {home}."
+            ));
+        }
+        (Some(_), None) => {
+            return refuse(format!(
+                "{url} holds the tables of another data folder. Use that folder, or another path."
+            ));
+        }
+        (None, None) => {
+            // The id first, so that a start that dies after writing the marker knows it for its own.
+            record(id.clone(), None)?;
+            let marker = id.clone();
+            bucket.run("write the store's marker", |objects| async move {
+                Ok(objects.put_opts(&MARKER.into(), marker.into(), PutMode::Create.into()).await?)
+            })?;
+        }
+    }
+    if home.as_ref() == Some(url) { Ok(()) } else { record(id, Some(url.clone())) }
+}
+
+fn read_marker(bucket: &Bucket) -> Result<Option<String>> {
+    bucket.run("read the store's marker", |objects| async move {
+        match objects.get(&MARKER.into()).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            reply => Ok(Some(String::from_utf8_lossy(&reply?.bytes().await?).into_owned())),
+        }
+    })
+}
