@@ -9,12 +9,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use jiff::{SignedDuration, Timestamp};
 use moulin_formats::Decoder;
-use moulin_storage::ledger::{Consumed, Content, Failure, FileKey, FileState, LoadStatus};
+use moulin_storage::ledger::{Consumed, Content, Failure, FileState, LoadStatus};
 use moulin_types::{Error, ErrorCode, Result};
 
 use super::claim::{Claim, Verdict};
 use super::content::HashingReader;
 use super::evolution::Drift;
+use super::lookahead::Opened;
 use super::metadata::{FileFacts, Metadata};
 use super::options::OnFileChange;
 use super::position::Position;
@@ -80,6 +81,7 @@ pub(super) struct Attempt<'a> {
     key: &'a str,
     version: &'a mut FileVersion,
     started: Timestamp,
+    opened: Option<Opened>,
 }
 
 /// A file that has something to load.
@@ -96,15 +98,21 @@ pub(super) enum Examined {
 
 impl<'a> Attempt<'a> {
     pub fn new(run: &'a Run<'a>, index: usize, key: &'a str, version: &'a mut FileVersion) -> Self {
-        Self { run, index, key, version, started: Timestamp::now() }
+        Self { run, index, key, version, started: Timestamp::now(), opened: None }
+    }
+
+    pub fn with_opened(self, opened: Option<Opened>) -> Self {
+        Self { opened, ..self }
     }
 
     /// Finds out whether there is anything to load, reading no more than that takes.
     pub fn examine(&mut self) -> Result<Examined> {
         let files = self.run.plan.location().stage.files();
-        let mut keys = vec![FileKey::Url(files.canonical_url(self.key)?)];
-        keys.extend(files.identity(self.key, self.version).map(FileKey::Identity));
-        let claim = self.run.read_claim(&keys)?;
+        let keys = self.run.keys_of(self.key, self.version)?;
+        let (claim, file) = match self.opened.take() {
+            Some(Opened { claim, file }) => (claim, Some(file)),
+            None => (self.run.read_claim(&keys)?, None),
+        };
         let (force, recipe) = (self.run.plan.options.force, self.run.plan.recipe);
         if !force
             && let Some(Verdict::Unchanged { state, in_table }) =
@@ -113,7 +121,8 @@ impl<'a> Attempt<'a> {
             return Ok(Examined::Settled(unchanged(claim, state, in_table)));
         }
 
-        let Some(file) = files.open(self.key)? else { return Ok(Examined::Settled(Tried::Gone)) };
+        let file = if file.is_some() { file } else { files.open(self.key)? };
+        let Some(file) = file else { return Ok(Examined::Settled(Tried::Gone)) };
         let file: Arc<dyn OpenFile> = file.into();
         let opened = file.version().map_err(read_error)?;
         if opened != *self.version {

@@ -9,6 +9,7 @@ mod claim;
 pub(crate) mod content;
 mod crew;
 mod evolution;
+mod lookahead;
 pub(crate) mod metadata;
 mod options;
 mod plan;

@@ -18,6 +18,7 @@ use super::attempt::{Attempt, Counts, HeadUpdate, Tried};
 use super::claim::Claim;
 use super::crew::{BulkPermit, Crew, Recruit};
 use super::evolution::Drift;
+use super::lookahead::Lookahead;
 use super::options::OnError;
 use super::prepared::{PreparedFile, PreparedLoad, Segment};
 use super::rejects::{Flaw, Reject};
@@ -43,6 +44,7 @@ pub(super) struct Run<'a> {
     pub limits: Limits,
     store: &'a Store,
     next_file: AtomicUsize,
+    lookahead: Lookahead,
     /// The first file, in order, that fails the whole load.
     failure: Mutex<Option<(usize, Error)>>,
     /// The file that loads each key. Links can give one file several names.
@@ -77,6 +79,7 @@ impl<'a> Run<'a> {
             limits: Limits::new(table.format(), &table.shape, loader.record_bytes_max),
             store: &loader.store,
             next_file: AtomicUsize::new(0),
+            lookahead: Lookahead::default(),
             failure: Mutex::new(None),
             takers: Mutex::default(),
             rests_on_ledger: AtomicBool::new(false),
@@ -138,6 +141,7 @@ impl<'a> Run<'a> {
                 self.check_wanted(index)?;
                 let Some(file) = files.get(index) else { break };
                 call_for_help();
+                self.lookahead.advance(self, files, index)?;
                 let prepared = self.prepare(index, file, &mut decoder, &mut share)?;
                 share.files.push((index, prepared));
             }
@@ -223,12 +227,19 @@ impl<'a> Run<'a> {
     ) -> Result<Tried> {
         // A pipe has its own way of waiting for a writer.
         let mut pauses = MOVING_FILE_PAUSES.iter().filter(|_| matches!(self.plan.origin, Origin::Copy));
+        let mut opened = self.lookahead.take(index)?;
+        if version.is_none() {
+            *version = opened.as_ref().and_then(|opened| opened.file.version().ok());
+        }
         loop {
             if version.is_none() {
                 *version = self.plan.location().stage.files().stat(key)?;
             }
             let Some(current) = version else { return Ok(Tried::Gone) };
-            match (Attempt::new(self, index, key, current).load(decoder)?, pauses.next()) {
+            match (
+                Attempt::new(self, index, key, current).with_opened(opened.take()).load(decoder)?,
+                pauses.next(),
+            ) {
                 (Tried::Moving, Some(pause)) => std::thread::sleep(*pause),
                 (tried, _) => return Ok(tried),
             }
@@ -348,6 +359,14 @@ impl<'a> Run<'a> {
             }
         }
         Ok(())
+    }
+
+    /// What the ledger knows the file by.
+    pub fn keys_of(&self, key: &str, version: &FileVersion) -> Result<Vec<FileKey>> {
+        let files = self.plan.location().stage.files();
+        let mut keys = vec![FileKey::Url(files.canonical_url(key)?)];
+        keys.extend(files.identity(key, version).map(FileKey::Identity));
+        Ok(keys)
     }
 
     pub fn read_claim(&self, keys: &[FileKey]) -> Result<Claim> {

@@ -74,6 +74,9 @@ pub trait OpenFile: Send + Sync {
     fn writer(&self) -> Writer;
 }
 
+/// Waits for a file that is being opened in the background. `None` when there is no such file.
+pub type Opening = Box<dyn FnOnce() -> Result<Option<Box<dyn OpenFile>>> + Send>;
+
 /// A file on its way in. Nobody sees it until it is finished, and dropping it leaves nothing.
 pub trait NewFile: io::Write + Send {
     /// Puts the file in place, whole and durably. Returns false, having changed nothing, if the key is

@@ -29,7 +29,7 @@ use moulin_storage::{ObjectId, ObjectKind, Store, durable};
 use moulin_types::{Error, ObjectName, Options, Result, excerpt};
 use parking_lot::Mutex;
 
-pub use files::{FileStore, FileVersion, NewFile, OpenFile, StagedFile, Writer};
+pub use files::{FileStore, FileVersion, NewFile, OpenFile, Opening, StagedFile, Writer};
 pub use local::{LocalFiles, WatchFolder};
 pub use pattern::Pattern;
 pub use upload::Upload;
@@ -248,6 +248,11 @@ impl Stage {
     /// Where a remote stage is. An object's name is this URL's path and then its key.
     pub fn bucket(&self) -> Option<&CloudUrl> {
         self.remote().map(RemoteFiles::root)
+    }
+
+    /// Does not block. `None` for a stage whose files open at once.
+    pub(crate) fn begin_open(&self, key: &str) -> Option<Opening> {
+        self.remote().map(|files| files.begin_open(key))
     }
 
     /// A client for the stage's bucket and its region, if it is in S3. It does not try requests again.

@@ -20,7 +20,8 @@ TYPES = {
 CSV = """FILE_FORMAT = (TYPE = CSV SKIP_HEADER = 1 FIELD_OPTIONALLY_ENCLOSED_BY = '"')"""
 
 
-def load(job: Job) -> Result:
+def load(job: Job, stage: str | None = None) -> Result:
+    """`stage` gives the options of another stage than the file's folder."""
     columns = ", ".join(
         f"{column.name} {TYPES[column.kind]}{'' if column.nullable else ' NOT NULL'}"
         for column in job.dataset.columns
@@ -35,6 +36,8 @@ def load(job: Job) -> Result:
         with server.connect() as client:
             client.run("CREATE DATABASE bench", "USE SCHEMA bench.public", f"CREATE TABLE loaded ({columns})")
             client.rows("CREATE STAGE source URL = %s", [f"file://{job.source.parent}/"])
+            if stage:
+                client.run(f"ALTER STAGE source SET {stage}")
             cost = measure(lambda: client.run(copy), server.data_dir, server.process.pid)
             summary = summarize(job.dataset, "loaded", lambda sql: client.rows(sql)[0])
     finally:

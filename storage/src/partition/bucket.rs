@@ -157,7 +157,7 @@ impl BucketFiles {
             };
             let size = fetch(0).await?;
             let starts = (RANGE_BYTES..size).step_by(RANGE_BYTES as usize);
-            futures::future::try_join_all(starts.map(|start| fetch(start))).await?;
+            futures::future::try_join_all(starts.map(&fetch)).await?;
             Ok(size)
         })
     }

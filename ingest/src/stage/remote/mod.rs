@@ -20,9 +20,10 @@ use std::sync::Arc;
 use moulin_types::{Error, Result};
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{FileStore, FileVersion, NewFile, OpenFile, StagedFile, bad_key, is_plain_key};
-use crate::cloud::{CloudUrl, Identity, Route, block_on};
+use super::{FileStore, FileVersion, NewFile, OpenFile, Opening, StagedFile, bad_key, is_plain_key};
+use crate::cloud::{CloudUrl, Identity, Route, block_on, runtime};
 use crate::integration::Bounds;
 use objects::{Answer, Bucket, Fault, Objects};
 use reader::{CHUNK_BYTES, RemoteFile};
@@ -84,6 +85,17 @@ impl RemoteFiles {
         client.map_err(|fault| self.error("reach", "", fault))
     }
 
+    pub(super) fn begin_open(&self, key: &str) -> Opening {
+        let open = |name| runtime().spawn(RemoteFile::open(Arc::clone(&self.bucket), name, CHUNK_BYTES));
+        let task = self.name(key).map(|name| name.map(open).map(AbortOnDropHandle::new));
+        let doing = format!("open '{}{key}'", self.root);
+        Box::new(move || match task?.map(block_on).transpose().map_err(Error::internal)? {
+            Some(Ok(file)) => Ok(Some(Box::new(file) as _)),
+            None | Some(Err(Fault::Missing)) => Ok(None),
+            Some(Err(fault)) => Err(fault.into_error(doing)),
+        })
+    }
+
     /// The object's name, if the integration permits it. `None` for a key that no file has.
     fn name(&self, key: &str) -> Result<Option<String>> {
         let name = format!("{}{key}", self.root.path);
@@ -143,8 +155,7 @@ impl FileStore for RemoteFiles {
     }
 
     fn open(&self, key: &str) -> Result<Option<Box<dyn OpenFile>>> {
-        let file = self.with_object("open", key, |name| RemoteFile::open(&self.bucket, name, CHUNK_BYTES))?;
-        Ok(file.map(|file| Box::new(file) as _))
+        self.begin_open(key)()
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn NewFile>> {

@@ -64,13 +64,12 @@ struct Chunk {
 }
 
 impl RemoteFile {
-    pub fn open(bucket: &Arc<Bucket>, name: &str, chunk_bytes: u64) -> Answer<Self> {
-        let (version, first) = block_on(bucket.request(|objects| objects.get(name, 0..chunk_bytes, None)))?;
+    pub async fn open(bucket: Arc<Bucket>, name: String, chunk_bytes: u64) -> Answer<Self> {
+        let (version, first) = bucket.request(|objects| objects.get(&name, 0..chunk_bytes, None)).await?;
         let mut state = State::default();
         state.keep(0, futures::future::ok(first).boxed().shared(), None);
         let replaced = AtomicBool::new(false);
-        let object =
-            Arc::new(Object { bucket: Arc::clone(bucket), name: name.to_owned(), version, replaced });
+        let object = Arc::new(Object { bucket, name, version, replaced });
         Ok(Self { object, chunk_bytes, state: Mutex::new(state) })
     }
 

@@ -47,7 +47,12 @@ fn open(size: usize) -> (Careless, Bytes, RemoteFile) {
     let bytes: Bytes = (0..size).map(|at| (at % 251) as u8).collect();
     let store = Careless::default();
     *store.content.lock() = (bytes.clone(), "first");
-    let file = RemoteFile::open(&Arc::new(Bucket::new(Box::new(store.clone()))), "a", CHUNK).unwrap();
+    let file = crate::cloud::block_on(RemoteFile::open(
+        Arc::new(Bucket::new(Box::new(store.clone()))),
+        "a".into(),
+        CHUNK,
+    ))
+    .unwrap();
     (store, bytes, file)
 }
 

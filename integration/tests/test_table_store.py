@@ -1,0 +1,144 @@
+"""`--store`: table data in a bucket or container."""
+
+import io
+import json
+import random
+import shutil
+
+import pyarrow.parquet
+import pytest
+
+from harness import ServerExited, eventually
+from harness.services.aws import KEY_ID, SECRET_KEY
+
+pytestmark = pytest.mark.connector4
+
+ROWS = 2000
+
+
+def environment(bucket, endpoint=None):
+    """What makes `bucket` a server's store."""
+    given = {"MOULIN_STORE": f"{bucket.url}tables/", "MOULIN_STORE_ENDPOINT": endpoint or bucket.endpoint}
+    if bucket.service.name == "azurite":
+        return given | {"AZURE_STORAGE_SAS_KEY": bucket.service.sas()}
+    return given | {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+
+
+def session(server):
+    client = server.connect(network_timeout=20)
+    client.run("CREATE DATABASE IF NOT EXISTS d", "USE d", "CREATE TABLE IF NOT EXISTS t (n INT, s TEXT)")
+    return client
+
+
+def load(server, number, text_bytes=100):
+    """Loads a file that is too large to be kept in the catalog."""
+    rng = random.Random(number)
+    text = "".join(f"{number},{rng.randbytes(text_bytes).hex()}\n" for _ in range(ROWS))
+    (server.allow_dir / f"{number}.csv").write_text(text)
+    session(server).run(f"COPY INTO t FROM 'file://{server.allow_dir}/' FILES = ('{number}.csv')")
+
+
+def loaded(server):
+    rows = session(server).rows("SELECT n, count(DISTINCT s) FROM t GROUP BY n ORDER BY n")
+    assert all(count == ROWS for _, count in rows)
+    return [number for number, _ in rows]
+
+
+def partitions(bucket):
+    return [key for key in bucket.keys() if key.endswith(".parquet")]  # noqa: SIM118
+
+
+@pytest.mark.parametrize("cloud", ["s3", "azure", "gcs"])
+def test_tables_live_in_the_bucket_behind_a_bounded_cache(start_server, request, tmp_path, cloud):
+    service = request.getfixturevalue({"s3": "minio", "azure": "azurite", "gcs": "aws"}[cloud])
+    bucket = service.container() if cloud == "azure" else service.bucket()
+    settings = environment(bucket) | {"MOULIN_STORE_CACHE_MAX": "500 kB"}
+    if cloud == "gcs":
+        # This is Google's XML API, of which moto has the part that it shares with S3.
+        key = {"private_key": "", "private_key_id": "", "client_email": "", "disable_oauth": True}
+        settings["MOULIN_STORE"] = settings["MOULIN_STORE"].replace("s3:", "gcs:")
+        settings |= {"GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(key), "GOOGLE_SKIP_SIGNATURE": "true"}
+        anybody = {
+            "Effect": "Allow",
+            "Principal": "*",
+            "Action": "s3:*",
+            "Resource": f"arn:aws:s3:::{bucket.name}/*",
+        }
+        service.s3.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps({"Statement": [anybody]}))
+    server = start_server(settings)
+    load(server, 1)
+    load(server, 2)
+    load(server, 3, text_bytes=1500)
+    stored = [pyarrow.parquet.read_metadata(io.BytesIO(bucket.get(key))) for key in partitions(bucket)]
+    assert sum(metadata.num_rows for metadata in stored) == 3 * ROWS
+
+    server.kill()
+    server.start()
+    assert loaded(server) == [1, 2, 3]
+    assert sum(path.stat().st_size for path in server.data_dir.rglob("*.parquet")) <= 500_000
+
+
+def test_nothing_commits_before_its_upload_and_a_crash_leaves_no_files(start_server, minio, fault_proxy):
+    bucket, proxy = minio.bucket(), fault_proxy(minio.url)
+    server = start_server(environment(bucket, proxy.url))
+    load(server, 1)
+    committed = partitions(bucket)
+
+    proxy.fail(403)
+    with pytest.raises(Exception, match="store a partition"):
+        load(server, 2)
+    assert loaded(server) == [1]
+
+    def crash_after_upload(request):
+        reply = proxy.forward(request)
+        if request.method == "PUT":
+            server.kill()
+        return reply
+
+    proxy.answer = crash_after_upload
+    session(server).connection.cursor().execute_async(f"COPY INTO t FROM 'file://{server.allow_dir}/'")
+    eventually(lambda: (server.running, len(partitions(bucket))), (False, 2))
+    proxy.up()
+    server.start()
+    assert (partitions(bucket), loaded(server)) == (committed, [1])
+
+
+def test_a_copy_of_the_data_folder_deletes_nothing(start_server, minio, fault_proxy, tmp_path):
+    bucket, proxy = minio.bucket(), fault_proxy(minio.url)
+    server = start_server(environment(bucket, proxy.url))
+
+    def copy_during_upload(request):
+        proxy.up()
+        shutil.copytree(server.data_dir, tmp_path / "copy")
+        return proxy.forward(request)
+
+    proxy.answer = copy_during_upload
+    load(server, 1)
+    load(server, 2)
+    assert (tmp_path / "copy/catalog.db").exists()
+    assert loaded(start_server(environment(bucket), data_dir=tmp_path / "copy")) == []
+    server.restart()
+    assert loaded(server) == [1, 2]
+
+
+def test_a_data_folder_and_its_store_belong_together(start_server, minio):
+    bucket, other = minio.bucket(), minio.bucket()
+    stored, local = start_server(environment(bucket)), start_server()
+    for server in stored, local:
+        load(server, 1)
+        server.stop()
+    for settings, data_dir, reason in [
+        (environment(bucket), None, "tables of another data folder"),
+        ({}, stored.data_dir, f"keeps its tables in {bucket.url}tables/"),
+        (environment(other), stored.data_dir, "does not hold this data folder's tables"),
+        (environment(other), local.data_dir, "keeps its tables itself"),
+    ]:
+        with pytest.raises(ServerExited, match=reason):
+            start_server(settings, data_dir=data_dir)
+    assert other.keys() == []
+
+    for key in bucket.keys():  # noqa: SIM118
+        other.put(key, bucket.get(key))
+    moved = start_server(environment(bucket), ["--store", f"{other.url}tables"], stored.data_dir)
+    load(moved, 2)
+    assert (loaded(moved), len(partitions(other)), len(partitions(bucket))) == ([1, 2], 2, 1)
