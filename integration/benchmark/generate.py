@@ -44,7 +44,7 @@ def convert_lineitem(csv: Path, path: Path, to: Format) -> None:
     import pyarrow.parquet
 
     with connect_duckdb() as database:
-        table = database.execute(query_file(LINEITEM, csv)).to_arrow_table()
+        table = database.sql(query_file(LINEITEM, csv)).to_arrow_table()
     if to is Format.PARQUET:
         pyarrow.parquet.write_table(table, path)
     elif to is Format.ORC:

@@ -114,7 +114,7 @@ def test_rows_that_do_not_fit_are_kept_whole_and_replay(client, inbox, kind, sou
     [result] = copy(client, kind, f"ON_ERROR = CONTINUE {BY_NAME if source == '@s' else ''}", source)
     assert (result["rows_parsed"], result["rows_loaded"], result["first_error_line"]) == (4, 1, 2)
     assert result["first_error_column_name"] == '"T"["NAME":2]'
-    rejects = client.rows("SELECT row_number, error, raw_record FROM ERROR_TABLE(t) ORDER BY 1")
+    rejects = client.rows("SELECT row_number, error, rejected_record FROM ERROR_TABLE(t) ORDER BY 1")
     assert [(row, json.loads(raw)["unwanted"]) for row, _, raw in rejects] == [(2, "q"), (3, "r"), (4, "s")]
     for (_, error, _), cause in zip(
         rejects, ["'too long'", "'300' is out of range", "NULL result"], strict=True

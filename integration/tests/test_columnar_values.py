@@ -362,4 +362,4 @@ def test_values_that_no_type_holds_keep_their_digits(client, inbox):
         " MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = CONTINUE"
     )
     assert client.rows("SELECT * FROM t") == [(Decimal("1.5"), date(1970, 1, 1))]
-    assert parse(client.value("SELECT raw_record FROM ERROR_TABLE(t)"))["n"] == str(long)
+    assert parse(client.value("SELECT rejected_record FROM ERROR_TABLE(t)"))["n"] == str(long)

@@ -3,6 +3,8 @@
 //! The content hash is XXH3-128 over the XXH3-128 of each 1 MiB block. It does not depend on how the reads
 //! fall, and blocks fetched separately can be hashed separately. The ledger stores it, so it must not change.
 
+mod ranges;
+
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::stage::OpenFile;
+use ranges::{HashAlongside, Window};
 
 const HASH_BLOCK_BYTES: u64 = 1 << 20;
 const READ_BYTES_MAX: u64 = 256 << 10;
@@ -64,6 +67,29 @@ impl HashingReader {
     /// Opens the file as `format`. A format that is read in ranges leaves the position and the hash alone.
     pub fn splitter(&self, key: &str, format: &FileFormat, limits: Limits) -> Result<Splitter> {
         Splitter::open_file(Box::new(self.clone()), Arc::new(self.clone()), key, format, limits)
+    }
+
+    /// As [`Self::splitter`], for a caller that will want the hash of the whole file.
+    pub fn hashing_splitter(
+        &self,
+        key: &str,
+        format: &FileFormat,
+        limits: Limits,
+        is_remote: bool,
+    ) -> Result<Splitter> {
+        if !format.reads_ranges() {
+            return self.splitter(key, format, limits);
+        }
+        let ranges: Arc<dyn ReadAt> =
+            if is_remote { Arc::new(Window::new(self)) } else { Arc::new(HashAlongside::new(self)) };
+        // The ranges move this reader on, so a file that is compressed as a whole needs another.
+        Splitter::open_file(
+            Box::new(Self::new(&self.file, self.size, &self.cancel)),
+            ranges,
+            key,
+            format,
+            limits,
+        )
     }
 
     /// Reads on to `offset`, which must not lie behind, and sums up everything before it.

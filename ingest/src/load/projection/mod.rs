@@ -2,6 +2,8 @@
 //!
 //! A row that fails here is a bad record like any other, and the rows around it are unaffected.
 
+mod members;
+
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
@@ -17,6 +19,7 @@ use moulin_types::{ColumnBuilder, Error, ErrorCode, Form, Result, Rows, SqlType,
 use super::metadata::{Metadata, Provenance, field_number};
 use super::options::MatchByName;
 use super::recipe::Recipe;
+use members::{Members, input_name};
 
 /// Holds any field of delimited text.
 const FIELD_TYPE: SqlType = SqlType::Varchar { length: SqlType::VARCHAR_LENGTH_MAX };
@@ -93,8 +96,14 @@ impl Wiring {
             None => (wire_plainly(table, recipe, &places, &mut inputs, &mut sources)?, places),
             Some((text, _)) => {
                 let filled = places.iter().zip(parse_select_list(text)?);
-                let exprs = filled.filter_map(|(place, expr)| Some(((*place)?, expr))).collect();
-                (wire_transform(table, exprs, format, &mut inputs, &mut sources)?, Vec::new())
+                let exprs: Vec<_> = filled.filter_map(|(place, expr)| Some(((*place)?, expr))).collect();
+                match format.is_binary().then(|| Members::of(&exprs, table, alias)).flatten() {
+                    Some(members) => {
+                        wire_members(table, &exprs, &members, &mut inputs, &mut sources)?;
+                        (Shape::Members(members.targets), members.target_columns)
+                    }
+                    None => (wire_transform(table, exprs, format, &mut inputs, &mut sources)?, Vec::new()),
+                }
             }
         };
         for (column, kind) in &recipe.included {
@@ -171,6 +180,24 @@ fn wire_transform(
         });
     }
     Ok(Shape::Raw { fields })
+}
+
+fn wire_members(
+    table: &[Column],
+    exprs: &[(usize, ast::Expr)],
+    members: &Members,
+    inputs: &mut Inputs,
+    sources: &mut [Option<Source>],
+) -> Result<()> {
+    inputs.fields = members.targets.iter().map(|target| (input_name(target), target.sql_type)).collect();
+    inputs.decoded_count = members.targets.len();
+    for (&(place, _), expr) in exprs.iter().zip(&members.exprs) {
+        sources[place] = Some(match members.target_for(place, &table[place]) {
+            Some(input) => Source::Input(input),
+            None => Source::Computed(inputs.bind(expr, &table[place])?),
+        });
+    }
+    Ok(())
 }
 
 /// The `n`, if the expression is `$n` or `alias.$n` and no more.
