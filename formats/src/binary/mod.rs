@@ -92,10 +92,19 @@ fn open_groups(
     options: &BinaryOptions,
     limits: Limits,
 ) -> Result<Box<dyn RecordSource>> {
-    Ok(Box::new(match options.kind {
-        BinaryType::Orc => Groups::new(orc::OrcFile::open(file, limits)?, file.size(), limits),
-        _ => Groups::new(parquet::ParquetFile::open(file, options.parquet, limits)?, file.size(), limits),
-    }))
+    let opened = match options.kind {
+        BinaryType::Orc => orc::OrcFile::open(file, limits).map(|orc| Groups::new(orc, file.size(), limits)),
+        _ => parquet::ParquetFile::open(file, options.parquet, limits)
+            .map(|parquet| Groups::new(parquet, file.size(), limits)),
+    };
+    // Text can start with these signatures too.
+    if opened.as_ref().is_err_and(|error| error.code() == ErrorCode::BadFile) {
+        let head = ranges::read_range(file, 0, file.size().min(signature::HEAD_BYTES))?;
+        if signature::likely_type(&head) == Some("CSV") && head.contains(&b'\n') {
+            return Err(signature::wrong_type(options.kind.name(), &head));
+        }
+    }
+    Ok(Box::new(opened?))
 }
 
 fn has_signature(head: &[u8], kind: BinaryType) -> bool {

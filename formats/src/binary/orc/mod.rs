@@ -84,8 +84,11 @@ impl OrcFile {
         let codec =
             codec.ok_or_else(|| Error::unsupported(format_args!("ORC codec {}", postscript.compression)))?;
         let compression = Compression::new(*codec, postscript.compression_block_size);
-        let start = footer_end.checked_sub(postscript.footer_length).ok_or(Damage::Short)?;
-        let footer: proto::Footer = read_message(file, start, postscript.footer_length, compression)?;
+        let start = footer_end.checked_sub(postscript.footer_length).ok_or_else(unfinished)?;
+        let footer = read_message::<proto::Footer>(file, start, postscript.footer_length, compression);
+        // The oldest files have no signature at their end, so other bytes can pass for a postscript.
+        let is_sure = |error: &Error| postscript.magic.is_some() || error.is_transient();
+        let footer = footer.map_err(|error| if is_sure(&error) { error } else { unfinished() })?;
         if footer.encryption.is_some() {
             // Without the keys, its encrypted columns would read as their masks.
             return Err(Error::unsupported("encrypted ORC files"));
@@ -135,8 +138,11 @@ fn read_postscript(file: &Arc<dyn ReadAt>) -> Result<(proto::PostScript, u64)> {
             postscript.footer_length > 0 && postscript.magic.as_ref().is_none_or(|magic| magic == b"ORC");
         is_orc.then(|| (postscript, file.size() - 1 - u64::from(*length)))
     });
-    let message = "The ORC file has no footer. It was cut short, or is still being written.";
-    postscript.ok_or_else(|| Error::new(ErrorCode::BadFile, message))
+    postscript.ok_or_else(unfinished)
+}
+
+fn unfinished() -> Error {
+    Error::new(ErrorCode::BadFile, "The ORC file has no footer. It was cut short, or is still being written.")
 }
 
 fn read_message<M: Message + Default>(
