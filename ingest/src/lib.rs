@@ -9,9 +9,10 @@ pub mod feed;
 mod history;
 mod infer_schema;
 mod integration;
-pub mod load;
+mod load;
 mod notification;
 pub mod pipe;
+pub mod records;
 pub mod stage;
 mod unload;
 mod workers;
@@ -29,6 +30,7 @@ pub use notification::connect_bucket;
 use feed::Feeds;
 use load::Loader;
 use pipe::Pipes;
+use records::Channels;
 use stage::Stages;
 use workers::Workers;
 
@@ -37,6 +39,7 @@ pub struct Ingest {
     loader: Arc<Loader>,
     feeds: Arc<Feeds>,
     pipes: Arc<Pipes>,
+    channels: Channels,
     workers: Workers,
 }
 
@@ -53,9 +56,10 @@ impl Ingest {
             loader.clone(),
             feeds.clone(),
             workers.clone(),
-            Vec::new(),
+            vec![Arc::new(records::Kafka::new(loader.clone())), Arc::new(records::Rows)],
         );
-        let ingest = Arc::new(Self { stages, loader, feeds, pipes, workers });
+        let channels = Channels::new(engine.clone(), pipes.clone(), loader.clone());
+        let ingest = Arc::new(Self { stages, loader, feeds, pipes, channels, workers });
         engine.register(Arc::new(Statements(Arc::downgrade(&ingest))));
         Ok(ingest)
     }
@@ -70,6 +74,10 @@ impl Ingest {
 
     pub fn pipes(&self) -> &Arc<Pipes> {
         &self.pipes
+    }
+
+    pub fn channels(&self) -> &Channels {
+        &self.channels
     }
 
     pub fn stages(&self) -> &Arc<Stages> {

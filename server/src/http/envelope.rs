@@ -38,24 +38,29 @@ impl Failure {
 
     /// For the protocols that tell errors apart by status.
     pub fn by_kind(error: Error) -> Self {
-        let status = match error.code() {
-            ErrorCode::BadJwt => StatusCode::UNAUTHORIZED,
-            ErrorCode::AccessDenied => StatusCode::FORBIDDEN,
-            ErrorCode::NotFound => StatusCode::NOT_FOUND,
-            ErrorCode::LimitExceeded => StatusCode::TOO_MANY_REQUESTS,
-            ErrorCode::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            _ if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::BAD_REQUEST,
-        };
-        if status.is_server_error() {
-            tracing::error!(%error, "request failed");
-        }
-        Self::with_status(status, error)
+        Self::with_status(status_of(&error), error)
     }
 
     pub fn of_query(query_id: Uuid, error: Error) -> Self {
         Self { status: StatusCode::OK, error, query_id: Some(query_id) }
     }
+}
+
+/// Logs the error if it is the server's own.
+pub fn status_of(error: &Error) -> StatusCode {
+    let status = match error.code() {
+        ErrorCode::BadJwt => StatusCode::UNAUTHORIZED,
+        ErrorCode::AccessDenied => StatusCode::FORBIDDEN,
+        ErrorCode::NotFound => StatusCode::NOT_FOUND,
+        ErrorCode::LimitExceeded => StatusCode::TOO_MANY_REQUESTS,
+        ErrorCode::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        _ if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::BAD_REQUEST,
+    };
+    if status.is_server_error() {
+        tracing::error!(%error, "request failed");
+    }
+    status
 }
 
 impl From<Error> for Failure {

@@ -13,6 +13,7 @@ mod queries;
 mod query_routes;
 mod sessions;
 mod snowpipe;
+mod streaming;
 mod transfer;
 
 use std::sync::Arc;
@@ -120,6 +121,8 @@ impl App {
             .route_layer(from_fn_with_state(Arc::clone(self), snowpipe::require_jwt))
             .layer(DefaultBodyLimit::max(SNOWPIPE_BYTES_MAX));
         (before_login.merge(in_session).merge(snowpipe).layer(RequestDecompressionLayer::new()))
+            // Its limit is on the body as sent, so it inflates for itself.
+            .merge(streaming::router(self))
             // An upload's Content-Encoding describes the file, which is stored as it comes.
             .route(
                 "/stage/files/{*name}",
