@@ -14,6 +14,9 @@ from harness.crash.disk import Disk, compile_shim
 from harness.crash.trial import Trial
 from harness.server import built_binary
 
+# These import libraries that only connector 4.x has beside it.
+_NEED_CONNECTOR_4 = ["tests/test_kafka_security.py", "tests/test_sources.py", "tests/test_streaming.py"]
+collect_ignore = [] if CONNECTOR_MAJOR == 4 else _NEED_CONNECTOR_4
 _database_numbers = itertools.count(1)
 # The logs that a test's servers write to, each with its length when the test began.
 _LOGS = pytest.StashKey[list[tuple[Path, int]]]()

@@ -9,6 +9,7 @@ from harness import eventually
 from harness.pipes import expect, numbers, open_own, status
 from harness.sources.files import FolderSource, ListedSource, QueueSource, RestSource
 from harness.sources.queues import SqsQueue, StorageQueue, Subscription
+from harness.sources.records import KafkaSource, RowsSource
 
 pytestmark = pytest.mark.connector4
 
@@ -22,6 +23,8 @@ SOURCES = {
     "gcs": lambda server, need: QueueSource(server, need("gcs").bucket(), Subscription(need("pubsub"))),
     "listed": lambda server, need: ListedSource(server, need("aws").bucket()),
     "rest": lambda server, need: RestSource(server, need("aws").bucket(), need("key_pair")),
+    "kafka": lambda server, need: KafkaSource(server, need("kafka")),
+    "rows": lambda server, need: RowsSource(server, need("key_pair")),
 }
 
 

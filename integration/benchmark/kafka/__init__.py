@@ -1,0 +1,1 @@
+"""Kafka JSON into a table, against a consumer that does nothing with the records."""
