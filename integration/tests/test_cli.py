@@ -51,8 +51,8 @@ def sql(run, server, database):
 
 
 def test_output_formats(sql):
-    query = """SELECT 1.50 AS n, 'a,"b"' AS s, '' AS e, NULL AS z, TRUE AS t, '2024-01-02'::DATE AS d,
-        PARSE_JSON('{"k": [1]}') AS v, 'NaN'::FLOAT AS f"""
+    query = """SELECT 1.5::NUMBER(3,2) AS n, 'a,"b"' AS s, '' AS e, NULL AS z, TRUE AS t,
+        '2024-01-02'::DATE AS d, PARSE_JSON('{"k": [1]}') AS v, 'NaN'::FLOAT AS f"""
     assert sql(query) == 'N,S,E,Z,T,D,V,F\n1.50,"a,""b""","",,true,2024-01-02,"{""k"":[1]}",NaN\n'
     assert json.loads(sql(query, "json")) == [
         {
