@@ -1,8 +1,6 @@
 """Loads while their table changes: by schema evolution, and by ALTER TABLE."""
 
-import itertools
 import json
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
@@ -109,37 +107,29 @@ def test_a_pipe_accounts_for_every_record_while_its_table_is_altered(client, inb
         "CREATE TABLE u (id INT, word VARCHAR(3), gone INT, twice INT)",
         f"CREATE PIPE p AUTO_INGEST = TRUE AS COPY INTO u FROM @s {JSON} ON_ERROR = CONTINUE",
     )
-    numbers, stop = itertools.count(), threading.Event()
-
-    def produce():
-        while not stop.wait(0.002):
-            ids = [next(numbers), next(numbers)]
-            records = [
-                {"id": n, "word": word, "gone": -1, "added": n, "twice": 2 * n, "double": 2 * n}
-                for n, word in zip(ids, ["abc", "longer"], strict=True)
-            ]
-            drop_file(inbox / str(ids[0]), lines(*records))
+    changes = [
+        "DROP COLUMN gone",
+        "ADD COLUMN added INT",
+        "ALTER COLUMN id SET NOT NULL",
+        "RENAME COLUMN twice TO double",
+        "ALTER COLUMN word SET DATA TYPE VARCHAR(6)",
+    ]
 
     def count():
         return client.value("SELECT COUNT(*) FROM u")
 
-    with ThreadPoolExecutor(1) as threads:
-        producer = threads.submit(produce)
-        try:
-            for change in [
-                "DROP COLUMN gone",
-                "ADD COLUMN added INT",
-                "ALTER COLUMN id SET NOT NULL",
-                "RENAME COLUMN twice TO double",
-                "ALTER COLUMN word SET DATA TYPE VARCHAR(6)",
-            ]:
-                before = count()
-                eventually(lambda before=before: count() > before, True)
+    sent = 0
+    for change in changes:
+        for file in range(20):
+            records = [
+                {"id": n, "word": word, "gone": -1, "added": n, "twice": 2 * n, "double": 2 * n}
+                for n, word in enumerate(["abc", "longer"] * 10, sent)
+            ]
+            drop_file(inbox / str(sent), lines(*records))
+            sent += len(records)
+            if file == 15:
                 client.run(f"ALTER TABLE u {change}")
-        finally:
-            stop.set()
-        producer.result()
-    sent = next(numbers)
+        eventually(lambda sent=sent: count() >= sent / 2, True)
     eventually(lambda: count() + client.value("SELECT COUNT(*) FROM ERROR_TABLE(u)"), sent)
     client.run("ALTER TABLE u REPLAY ERRORS")
     assert client.rows("SELECT id, double FROM u ORDER BY id") == [(n, 2 * n) for n in range(sent)]
