@@ -250,6 +250,7 @@ impl Parameters {
             timestamp_tz_output: timestamp("TIMESTAMP_TZ_OUTPUT_FORMAT")?,
             binary_output: binary("BINARY_OUTPUT_FORMAT")?,
             truncate_text: false,
+            refuse_day_numbers: false,
         })
     }
 }

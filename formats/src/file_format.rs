@@ -173,6 +173,7 @@ impl FileFormat {
             time_input: self.time.clone().or(session.time_input),
             timestamp_input: self.timestamp.clone().or(session.timestamp_input),
             binary_input: self.binary,
+            refuse_day_numbers: true,
             ..session
         }
     }

@@ -10,7 +10,8 @@ use moulin_types::{
 /// How much of a file's start [`check_start`] wants.
 pub(crate) const START_BYTES: usize = 16;
 
-const DATE_FORMATS: [&str; 12] = [
+const DATE_FORMATS: [&str; 13] = [
+    "YYYYMMDD",
     "DD/MM/YY",
     "MM/DD/YY",
     "DD.MM.YY",
@@ -106,6 +107,11 @@ pub(crate) fn for_value(
                 "A number takes a decimal point and no thousands separator; rewrite it with REPLACE in a transform"
                     .to_owned()
             })
+        }
+        SqlType::Date | SqlType::Timestamp { .. }
+            if text.parse().is_ok_and(|days: f64| (1.0..100_000.0).contains(&days)) =>
+        {
+            Some("If it is a spreadsheet's number for a day, save the column as dates".to_owned())
         }
         SqlType::Date | SqlType::Timestamp { .. } if text.bytes().any(|byte| byte.is_ascii_digit()) => {
             let with = |model: Option<FormatModel>| TextFormats {

@@ -180,3 +180,14 @@ def test_a_record_that_never_ends_is_refused_at_the_limit(start_server):
             error = client.error(f"COPY INTO v FROM @s FILE_FORMAT = ({options})")
             assert "limit of 2097152 bytes" in error.msg
             assert named in error.msg
+
+
+def test_a_table_has_at_most_ten_thousand_columns(client, inbox):
+    def columns(count):
+        return ", ".join(f"c{n} INT" for n in range(count))
+
+    assert "at most 10000 columns" in client.error(f"CREATE TABLE w ({columns(10_001)})").msg
+    (inbox / "a.csv").write_text(",".join(map(str, range(10_000))))
+    client.run(f"CREATE TABLE w ({columns(10_000)})", "COPY INTO w FROM @s")
+    assert client.value("SELECT c9999 FROM w") == 9999
+    assert "at most 10000 columns" in client.error("ALTER TABLE w ADD COLUMN more INT").msg

@@ -243,3 +243,27 @@ def test_what_cannot_be_done_is_named(client, inbox):
         error = client.error(f"COPY INTO @s FROM (SELECT '2026-01-01'::TIMESTAMP_TZ) {options}")
         assert re.search(named, error.msg), options
     assert files(inbox) == []
+
+
+@pytest.mark.parametrize("service", ["minio", "azurite", "gcs"])
+def test_unloading_to_a_cloud_stage(client, request, service):
+    service = request.getfixturevalue(service)
+    bucket = service.container() if hasattr(service, "container") else service.bucket()
+    statement = "COPY INTO @cloud/a/ FROM (SELECT {})"
+    client.run(f"CREATE STAGE cloud {bucket.stage_sql()}", statement.format(1))
+    assert "already existing" in client.error(statement.format(2)).msg
+    assert gzip.decompress(bucket.get("a/data_0_0_0.csv.gz")) == b"1\n"
+    client.run(statement.format(3) + " OVERWRITE = TRUE")
+    assert gzip.decompress(bucket.get("a/data_0_0_0.csv.gz")) == b"3\n"
+
+
+def test_partitioning_more_rows_than_fit_in_memory(start_server):
+    server = start_server({"MOULIN_QUERY_MEMORY": "48 MiB", "MOULIN_THREADS": "2"})
+    (server.allow_dir / "in").write_text("".join(f"{n},{n:0500}\n" for n in range(200_000)))
+    with server.connect() as client:
+        client.run("CREATE DATABASE d", f"CREATE STAGE s URL = 'file://{server.allow_dir}/'")
+        client.run("CREATE TABLE t (id INT, text VARCHAR)", "COPY INTO t FROM @s")
+        options = "FILE_FORMAT = (TYPE = PARQUET COMPRESSION = NONE) HEADER"
+        client.run(f"COPY INTO @s/out/ FROM t PARTITION BY 'k=' || id % 7 {options}")
+    table = pyarrow.parquet.read_table(server.allow_dir / "out", columns=["ID", "k"])
+    assert sorted(zip(*table.to_pydict().values(), strict=True)) == [(n, n % 7) for n in range(200_000)]

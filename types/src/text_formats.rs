@@ -49,6 +49,8 @@ pub struct TextFormats {
     pub binary_output: BinaryFormat,
     /// TRUNCATECOLUMNS: text that is too long for its type is cut, where it would be an error.
     pub truncate_text: bool,
+    /// AUTO refuses as a DATE an integer that is far likelier `YYYYMMDD` or a spreadsheet's day than seconds.
+    pub refuse_day_numbers: bool,
 }
 
 impl TextFormats {
@@ -74,6 +76,7 @@ impl TextFormats {
                 timestamp_tz_output: model(TextFormats::TIMESTAMP_OUTPUT_DEFAULT),
                 binary_output: BinaryFormat::Hex,
                 truncate_text: false,
+                refuse_day_numbers: false,
             })
         });
         &STANDARD

@@ -6,7 +6,7 @@ use moulin_storage::{Column, Object, ObjectKind, Transaction};
 use moulin_types::{Error, ErrorCode, ObjectName, Result, SqlType, quote_identifier};
 
 use super::column::{NewColumn, check_default, drop_identity};
-use super::table::{TableOptions, TableProperties};
+use super::table::{TableOptions, TableProperties, check_column_count};
 use crate::{Outcome, StatementContext, dml};
 
 /// A table that is being changed within a commit.
@@ -114,6 +114,7 @@ impl Draft<'_> {
                 Ok(_) => return Err(dml::duplicate_column(&new.column.name)),
                 Err(_) => new.column.field_id = field_id,
             }
+            check_column_count(self.columns.len() + 1)?;
             self.columns.push(new.attach(self.tx, &self.table)?);
             self.properties.keys.extend(keys);
         }

@@ -146,6 +146,7 @@ fn plan_rows(
 }
 
 fn define_all(context: &StatementContext, definitions: &[ColumnDefinition]) -> Result<Vec<NewColumn>> {
+    check_column_count(definitions.len())?;
     let mut names = HashSet::new();
     if let Some(twin) = definitions.iter().find(|definition| !names.insert(&definition.name)) {
         return Err(dml::duplicate_column(&twin.name));
@@ -154,6 +155,16 @@ fn define_all(context: &StatementContext, definitions: &[ColumnDefinition]) -> R
         .zip(definitions)
         .map(|(field_id, definition)| NewColumn::define(context, field_id, definition))
         .collect()
+}
+
+/// A short record can fill every column with NULL, so a load's memory grows with their number.
+pub(super) fn check_column_count(count: usize) -> Result<()> {
+    const COLUMNS_MAX: usize = 10_000;
+    if count > COLUMNS_MAX {
+        let message = format!("A table may have at most {COLUMNS_MAX} columns. Keep the rest in a VARIANT.");
+        return Err(Error::compilation(ErrorCode::LimitExceeded, message));
+    }
+    Ok(())
 }
 
 fn schema_of(columns: &[NewColumn]) -> TableSchema {

@@ -244,7 +244,10 @@ impl Pass<'_> {
     /// Reads one record with the lexer, and returns its end.
     fn read_record(&mut self, start: usize) -> usize {
         let record = self.lex(start..self.block.bytes().len());
-        if record.content_end > start || !self.options.skip_blank_lines {
+        let content = &self.block.bytes()[start..record.content_end];
+        let is_trimmed_away =
+            || self.options.dialect.trim_space && record.fields == 1 && content.iter().all(is_space);
+        if !(self.options.skip_blank_lines && (content.is_empty() || is_trimmed_away())) {
             self.take_record(start, &record, true);
         }
         record.end

@@ -42,6 +42,11 @@ impl Suspect<'_> {
         if content.is_empty() {
             return Some("To pass over blank lines, set SKIP_BLANK_LINES = TRUE".to_owned());
         }
+        if content.iter().all(|byte| *byte == b' ') {
+            return Some(
+                "To pass over lines of spaces, set SKIP_BLANK_LINES = TRUE TRIM_SPACE = TRUE".to_owned(),
+            );
+        }
         if has_lone_return(dialect, content) {
             return Some(CARRIAGE_RETURN_HINT.to_owned());
         }

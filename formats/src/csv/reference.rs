@@ -162,7 +162,11 @@ pub fn load(options: &CsvOptions, targets: &[Target], text: &[u8]) -> Loaded {
     let (mut loaded, mut at) = (Loaded::default(), 0);
     while at < text.len() {
         let line = read_line(options, text, &mut at);
-        if options.skip_blank_lines && line.cells.len() == 1 && line.cells[0].end == line.start {
+        let is_trimmed = |byte: &u8| options.dialect.trim_space && b" \t".contains(byte);
+        if options.skip_blank_lines
+            && line.cells.len() == 1
+            && text[line.start..line.cells[0].end].iter().all(is_trimmed)
+        {
             continue;
         }
         let record = (loaded.rows.len() + loaded.rejections.len()) as u64;

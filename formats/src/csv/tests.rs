@@ -106,6 +106,10 @@ fn ragged_and_blank_records_load_when_asked() {
     let lenient = ("ERROR_ON_COLUMN_COUNT_MISMATCH", "false");
     assert_eq!(load("1\n2,3,4\n5,6\n", &[lenient], &[INT, INT]), ["1|NULL", "2|3", "5|6"]);
     assert_eq!(load("\n1,2\r\n\r\n\n3,4", &[("SKIP_BLANK_LINES", "true")], &[INT, INT]), ["1|2", "3|4"]);
+    assert_eq!(
+        load("1,2\n \t \n", &[("SKIP_BLANK_LINES", "true"), ("TRIM_SPACE", "true")], &[INT, INT]),
+        ["1|2"]
+    );
     assert!(load("1,2\n\n", &[], &[INT, INT])[1].starts_with("2:1 100068"));
 }
 
@@ -274,6 +278,9 @@ fn a_likely_mistake_is_named_with_the_option_that_mends_it() {
         (b"NULL,a,2024-01-02\n", &[], "add 'NULL' to NULL_IF"),
         (b"1,a,31.01.2024\n", &[], "with DATE_FORMAT = 'DD.MM.YYYY'"),
         (b"1,a,02-01-2024\n", &[], "with DATE_FORMAT = 'DD-MM-YYYY' or 'MM-DD-YYYY'"),
+        (b"1,a,20240102\n", &[], "with DATE_FORMAT = 'YYYYMMDD'"),
+        (b"1,a,45293\n", &[], "spreadsheet"),
+        (b"  \n", &[], "SKIP_BLANK_LINES = TRUE TRIM_SPACE = TRUE"),
         (b"1,a,31/01/24\n", &[], "with DATE_FORMAT = 'DD/MM/YY'"),
         (b"\"1,5\",a,2024-01-02\n", &[QUOTED], "REPLACE in a transform"),
         (b"{\"id\":1,\"name\":\"a\",\"day\":null}\n", &[], "set TYPE = JSON"),

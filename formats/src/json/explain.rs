@@ -60,6 +60,9 @@ impl Explainer {
                 Some("If records span lines, set MULTI_LINE = TRUE".to_owned())
             }
             JsonFault::TooLarge => array_hint(raw),
+            JsonFault::UnexpectedCharacter if matches!(raw, [b'/', b'/' | b'*', ..] | [b'#' | b'`', ..]) => {
+                Some("JSON has no comments or code fences: remove the line".to_owned())
+            }
             // Commas part records, so a field of a CSV file is a record of its own.
             JsonFault::UnknownKeyword | JsonFault::BadNumber if raw[0].is_ascii_alphanumeric() => {
                 Some("If the file is not JSON, set TYPE = CSV".to_owned())

@@ -24,7 +24,7 @@ pub struct Limits {
 impl Limits {
     /// A block and its batch should stay in the processor's cache until they are encoded.
     const BLOCK_BYTES: usize = 1 << 20;
-    const BLOCK_BYTES_MIN: usize = 16 << 10;
+    const BLOCK_BYTES_MIN: usize = 4 << 10;
     /// Offsets within a block are 31 bits wide.
     const RECORD_BYTES_CEILING: usize = 1 << 30;
 

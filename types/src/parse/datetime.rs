@@ -16,10 +16,21 @@ pub fn date(text: &[u8], formats: &TextFormats) -> Result<i32, ValueFault> {
         return Ok(days);
     }
     let wall_nanos = match read(text, model, auto_timestamp)? {
+        Reading::Epoch(nanos) if formats.refuse_day_numbers && is_day_number(nanos) => {
+            return Err(ValueFault::NotRecognized);
+        }
         Reading::Epoch(nanos) => nanos,
         Reading::Parts(parts) => parts.wall_nanos().ok_or(ValueFault::NotRecognized)?,
     };
     Ok(calendar::split_day(wall_nanos).0)
+}
+
+/// Whether the count of seconds is also a spreadsheet's day from 1954 to 2064, or `YYYYMMDD` from 1900 to 2099.
+/// As seconds, all of these fall in 1970.
+fn is_day_number(nanos: i128) -> bool {
+    let count = nanos / i128::from(NANOS_PER_SECOND);
+    let is_compact = matches!((count / 10_000, count / 100 % 100, count % 100), (1900..2100, 1..=12, 1..=31));
+    is_compact || (20_000..60_000).contains(&count)
 }
 
 /// Nanoseconds since midnight, cut to `scale` digits.
