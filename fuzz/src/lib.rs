@@ -72,6 +72,16 @@ pub fn xml(input: &[u8]) {
     check_file("XML", CHOICES, input);
 }
 
+/// Parquet, Avro or ORC, as the file's signature says. Start it on real files, each after eight bytes of choices.
+pub fn columnar(input: &[u8]) {
+    const CHOICES: &Choices = &[("TRIM_SPACE", FLAG), ("REPLACE_INVALID_CHARACTERS", FLAG)];
+    match input.get(8..10) {
+        Some(b"OR") => check_file("ORC", CHOICES, input),
+        Some(b"Ob") => check_file("AVRO", CHOICES, input),
+        _ => check_file("PARQUET", CHOICES, input),
+    }
+}
+
 /// Text is refused or gives a value that prints; numbers and JSON then read back the same. Text before a `|`
 /// is the format of dates and times.
 pub fn values(input: &[u8]) {
@@ -116,7 +126,9 @@ fn check_file(type_name: &str, choices: &Choices, input: &[u8]) {
         dice /= values.len();
         (*key, value)
     });
-    for (key, value) in chosen.chain([("TYPE", type_name), ("COMPRESSION", "NONE")]) {
+    for (key, value) in
+        chosen.chain([("TYPE", type_name)]).chain((type_name != "ORC").then_some(("COMPRESSION", "NONE")))
+    {
         options.insert(key, OptionValue::Text(value.to_owned())).expect("each option is given once");
     }
     let Ok(format) = FileFormat::from_options(options) else { return };

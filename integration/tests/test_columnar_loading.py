@@ -129,15 +129,17 @@ def test_rows_that_do_not_fit_are_kept_whole_and_replay(client, inbox, kind, sou
     assert client.rows("SELECT row_number FROM ERROR_TABLE(t)") == [(4,)]
 
 
-def test_a_replay_loses_no_digit_and_mends_no_text(client, inbox):
-    at = pa.array([1_700_000_000_123_456_789] * 3, pa.timestamp("ns", "UTC"))
-    columns = {"n": [1, 100, 200], "at": at, "f": [0.1 + 0.2] * 3, "text": [b"", b"ok", b"\xff"]}
+def test_a_replay_keeps_digits_and_types_and_mends_nothing(client, inbox):
+    at = pa.array([1_700_000_000_123_456_789] * 4, pa.timestamp("ns", "UTC"))
+    columns = {"n": [1, 100, 200, 300], "at": at, "f": [0.1 + 0.2] * 4, "text": [b"", b"ok", b"\xff", b""]}
+    columns |= {"v": [[date(2024, 2, 29)]] * 4, "i": pa.array([None, None, None, b"\x01"], pa.binary(1))}
     write(inbox / "a.parquet", pa.table(columns))
-    client.run("CREATE TABLE t (n NUMBER(2), at TIMESTAMP_LTZ, f FLOAT, text VARCHAR)")
+    client.run("CREATE TABLE t (n NUMBER(2), at TIMESTAMP_LTZ, f FLOAT, text VARCHAR, v VARIANT, i INT)")
     copy(client, "parquet", f"{BY_NAME} ON_ERROR = CONTINUE")
     client.run("ALTER TABLE t ALTER n SET DATA TYPE NUMBER(5)", "ALTER TABLE t REPLAY ERRORS")
-    rows = client.rows("SELECT n, TO_CHAR(at, 'HH24:MI:SS.FF9'), f, text FROM t WHERE n > 1")
-    assert rows == [(100, "22:13:20.123456789", 0.1 + 0.2, "ok")]
+    rows = client.rows("SELECT n, TO_CHAR(at, 'HH24:MI:SS.FF9'), f, text, TYPEOF(v[0]) FROM t WHERE n > 1")
+    assert rows == [(100, "22:13:20.123456789", 0.1 + 0.2, "ok", "DATE")]
+    assert client.value("SELECT count(*) FROM ERROR_TABLE(t)") == 2
 
 
 @each_kind
@@ -178,6 +180,24 @@ def test_put_and_gzip(client, inbox, tmp_path, kind):
     copy(client, kind)
     copy(client, kind, source="@%t")
     assert table(client) == [(1,), (1,)]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "orc"])
+def test_a_remote_file_is_downloaded_once(client, minio, fault_proxy, tmp_path, kind):
+    source, bucket = random.Random(1), minio.bucket()
+    columns = {"id": range(3000), **{name: [source.randbytes(1000) for _ in range(3000)] for name in "abc"}}
+    content = write(tmp_path / f"a.{kind}", pa.table(columns)).read_bytes()
+    bucket.put("a", content)
+    proxy = fault_proxy(bucket.endpoint)
+    client.run(
+        f"CREATE STAGE remote {bucket.stage_sql(endpoint=proxy.url)}", "CREATE TABLE t (id INT, c BINARY)"
+    )
+    copy(client, kind, source="@remote")
+    assert client.value("SELECT c FROM t WHERE id = 2999") == columns["c"][2999]
+    ranges = [
+        re.findall(r"\d+", request.headers["Range"]) for request in proxy.requests if request.headers["Range"]
+    ]
+    assert sum(int(last) + 1 - int(first) for first, last in ranges) == len(content)
 
 
 def test_only_avro_grows_by_records(client, inbox):

@@ -4,14 +4,15 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use foldhash::{HashMap, HashSet};
-use moulin_types::json::JsonRules;
-use moulin_types::variant::{self, JsonStyle, VariantColumn, VariantWriter};
+use moulin_types::variant::{VariantColumn, VariantWriter};
 use moulin_types::{ColumnBuilder, Error, ErrorCode, Form, Result, SqlType, TextFormats};
+use parking_lot::Mutex;
 
 use super::fit::{Fitter, Flaws, check_not_null};
 use super::options::BinaryOptions;
 use super::records::{Records, objects_of};
-use super::scribe::{BadText, Scribe, Style, exact_formats, unescape};
+use super::saved::{Saver, restore};
+use super::scribe::Style;
 use super::values::{Kind, Values};
 use crate::shape::{batch_of, whole_record_targets};
 use crate::{Decoded, Shape, Target};
@@ -103,12 +104,11 @@ impl BinaryDecoder {
         let mut records = ColumnBuilder::new(SqlType::Variant, &self.fitter.formats, saved.len());
         let mut flaws = Vec::new();
         for (record, json) in (0..).zip(saved) {
-            let appended = self.fitter.style.text(json).and_then(|json| {
-                records.variants().append_json(&json, JsonRules::default()).map_err(|fault| fault.error())
-            });
-            if !matches!(appended, Ok(true)) {
+            if let Err(error) =
+                records.variants().append_with(|writer| restore(json, self.fitter.style, writer))
+            {
                 records.append_null();
-                flaws.push((record, appended.err().unwrap_or_else(not_an_object)));
+                flaws.push((record, error));
             }
         }
         let saved: Vec<_> = saved.iter().map(|json| json.to_vec()).collect();
@@ -226,9 +226,7 @@ impl BinaryDecoder {
         &self,
         whole: W,
     ) -> impl Fn(u32) -> Result<Vec<u8>> + Send + Sync + 'static + use<W> {
-        let (names, targets, formats) =
-            (self.names.clone(), Arc::clone(&self.targets), exact_formats(&self.fitter.formats));
-        let style = Style { bad_text: BadText::Escape, ..self.fitter.style };
+        let (names, targets, style) = (self.names.clone(), Arc::clone(&self.targets), self.fitter.style);
         let read = move || {
             let mut whole = whole()?;
             if let (Some(names), Kind::Struct(fields)) = (&names, &mut whole.kind) {
@@ -242,16 +240,10 @@ impl BinaryDecoder {
             }
             Ok(whole)
         };
-        let (records, writer) = (OnceLock::new(), parking_lot::Mutex::new(VariantWriter::default()));
+        let (records, saver) = (OnceLock::new(), Mutex::new(Saver::default()));
         move |record| {
             let records = records.get_or_init(&read).as_ref().map_err(Error::clone)?;
-            let mut writer = writer.lock();
-            let variant = writer.build(|writer| Scribe::new(writer, style).row(records, record as usize))?;
-            Ok(unescape(
-                variant
-                    .map(|variant| variant::to_json(variant, JsonStyle::Compact, &formats))
-                    .unwrap_or_default(),
-            ))
+            saver.lock().save(records, record as usize, style)
         }
     }
 }

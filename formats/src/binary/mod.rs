@@ -16,6 +16,7 @@ mod orc;
 mod parquet;
 mod ranges;
 mod records;
+mod saved;
 mod scribe;
 #[cfg(test)]
 mod tests;

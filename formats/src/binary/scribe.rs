@@ -1,19 +1,16 @@
 //! Writes one row of a decoded column as a VARIANT.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
 use moulin_types::json::{self, DEPTH_MAX};
 use moulin_types::variant::{self, JsonStyle, VariantColumn, VariantValue, VariantWriter};
-use moulin_types::{FormatModel, Result, SqlType, TextFormats, ValueFault, format};
+use moulin_types::{Result, SqlType, ValueFault, format};
 
 use super::meaning::Meaning;
 use super::options::{BinaryOptions, BinaryType};
+use super::saved::{EXACT, escape};
 use super::values::{Kind, Stored, Values};
 use super::wire::Damage;
-
-/// The characters from here on stand for bytes in [`BadText::Escape`].
-const ESCAPES: u32 = 0x10_FF00;
 
 /// What becomes of text that is not UTF-8.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,7 +18,7 @@ pub(super) enum BadText {
     #[default]
     Reject,
     Replace,
-    /// Carries the bytes through a VARIANT and its JSON, for [`unescape`] to restore.
+    /// Carries the bytes through a VARIANT and its JSON, as a saved record needs.
     Escape,
 }
 
@@ -164,61 +161,14 @@ impl<'a> Scribe<'a> {
         if let Kind::Scalars(Meaning::Text, Stored::Bytes(texts)) = &keys.kind {
             return self.key(texts.value(entry));
         }
-        let (mut scratch, formats) = (VariantWriter::default(), TextFormats::standard());
+        let mut scratch = VariantWriter::default();
         if let Some(key) = scratch.build(|writer| Scribe::new(writer, self.style).row(keys, entry))? {
             self.writer.key(&match key.get() {
                 VariantValue::Text(text) => text.to_owned(),
-                VariantValue::Scalar(scalar) => {
-                    format::to_text(scalar.sql_type, &scalar.value, &exact_formats(formats))
-                }
-                _ => variant::to_json(key, JsonStyle::Compact, formats),
+                VariantValue::Scalar(scalar) => format::to_text(scalar.sql_type, &scalar.value, &EXACT),
+                _ => variant::to_json(key, JsonStyle::Compact, &EXACT),
             });
         }
         Ok(())
     }
-}
-
-/// Output formats that lose nothing, and that AUTO reads back.
-pub(super) fn exact_formats(session: &TextFormats) -> TextFormats {
-    static EXACT: LazyLock<TextFormats> = LazyLock::new(|| {
-        let model = |text| FormatModel::parse(text).expect("these formats are valid");
-        let zoned = model("YYYY-MM-DD HH24:MI:SS.FF9 TZH:TZM");
-        TextFormats {
-            time_output: model("HH24:MI:SS.FF9"),
-            timestamp_ntz_output: model("YYYY-MM-DD HH24:MI:SS.FF9"),
-            timestamp_ltz_output: zoned.clone(),
-            timestamp_tz_output: zoned,
-            ..TextFormats::default()
-        }
-    });
-    TextFormats { time_zone: session.time_zone.clone(), ..EXACT.clone() }
-}
-
-fn escape(bytes: &[u8]) -> String {
-    let escaped = |byte: &u8| char::from_u32(ESCAPES + u32::from(*byte));
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match u32::from(character) {
-                ..ESCAPES => text.push(character),
-                _ => text.extend(character.to_string().as_bytes().iter().filter_map(escaped)),
-            }
-        }
-        text.extend(chunk.invalid().iter().filter_map(escaped));
-    }
-    text
-}
-
-pub(super) fn unescape(text: String) -> Vec<u8> {
-    if text.is_ascii() {
-        return text.into_bytes();
-    }
-    let mut bytes = Vec::with_capacity(text.len());
-    for character in text.chars() {
-        match u32::from(character).checked_sub(ESCAPES) {
-            Some(byte) => bytes.push(byte as u8),
-            None => bytes.extend(character.encode_utf8(&mut [0; 4]).as_bytes()),
-        }
-    }
-    bytes
 }

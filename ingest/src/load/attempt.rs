@@ -257,7 +257,8 @@ impl<'a> Attempt<'a> {
             modified: self.version.modified,
             scan_started: self.started,
         };
-        let mut splitter = reader.splitter(self.key, format, self.run.limits)?;
+        let is_remote = plan.location().stage.is_remote();
+        let mut splitter = reader.hashing_splitter(self.key, format, self.run.limits, is_remote)?;
         let start = match from {
             None => Position { records: 0, lines: splitter.header_lines() },
             Some(from) if splitter.skip_to(from.text_bytes)? => {
