@@ -5,6 +5,7 @@
 pub mod cloud;
 mod copy;
 mod errors;
+pub mod external;
 pub mod feed;
 mod history;
 mod infer_schema;
@@ -27,6 +28,7 @@ use moulin_types::{ObjectName, Result, Rows, TypedValue};
 
 pub use notification::connect_bucket;
 
+use external::External;
 use feed::Feeds;
 use load::Loader;
 use pipe::Pipes;
@@ -38,6 +40,7 @@ pub struct Ingest {
     stages: Arc<Stages>,
     loader: Arc<Loader>,
     feeds: Arc<Feeds>,
+    external: Arc<External>,
     pipes: Arc<Pipes>,
     channels: Channels,
     workers: Workers,
@@ -59,7 +62,8 @@ impl Ingest {
             vec![Arc::new(records::Kafka::new(loader.clone())), Arc::new(records::Rows)],
         );
         let channels = Channels::new(engine.clone(), pipes.clone(), loader.clone());
-        let ingest = Arc::new(Self { stages, loader, feeds, pipes, channels, workers });
+        let external = External::start(engine.clone(), stages.clone(), feeds.clone());
+        let ingest = Arc::new(Self { external, stages, loader, feeds, pipes, channels, workers });
         engine.register(Arc::new(Statements(Arc::downgrade(&ingest))));
         Ok(ingest)
     }
@@ -78,6 +82,10 @@ impl Ingest {
 
     pub fn channels(&self) -> &Channels {
         &self.channels
+    }
+
+    pub fn external(&self) -> &External {
+        &self.external
     }
 
     pub fn stages(&self) -> &Arc<Stages> {

@@ -9,7 +9,7 @@ use moulin_types::{ColumnBuilder, Error, Result, SqlType, TextFormats, Timestamp
 use serde::{Deserialize, Serialize};
 
 /// The highest `n` of a `$n`.
-const FIELD_NUMBER_MAX: usize = 4096;
+pub(crate) const FIELD_NUMBER_MAX: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Metadata {

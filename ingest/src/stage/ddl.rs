@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use moulin_engine::{Outcome, StatementContext, StatementKind, dated_text_columns, text_columns};
+use moulin_engine::{Created, Outcome, StatementContext, StatementKind, dated_text_columns, text_columns};
 use moulin_formats::Property;
 use moulin_sql::{AlterAction, Create, DropObject, PropertyChange, Show};
-use moulin_storage::{ObjectKind, Reader};
+use moulin_storage::{Object, ObjectKind, Reader, Transaction};
 use moulin_types::{Error, ErrorCode, ObjectName, Options, Result, Rows, Value};
 use serde::{Deserialize, Serialize};
 
-use super::Stages;
 use super::external::{ACCESS_OPTIONS, CREDENTIALS, External, INTEGRATION, Place, take_access};
+use super::{Location, Stages};
 use crate::load::CopyOptions;
+
+pub(crate) const DIRECTORY: &str = "DIRECTORY";
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct StageSpec {
@@ -19,6 +21,8 @@ pub(super) struct StageSpec {
     pub external: Option<External>,
     pub file_format: Option<Options>,
     pub copy_options: Options,
+    /// Whoever keeps directory tables has checked these.
+    directory: Options,
 }
 
 /// The options of CREATE STAGE or of ALTER STAGE .. SET.
@@ -27,6 +31,7 @@ struct Given {
     access: Options,
     file_format: Option<Options>,
     copy_options: Option<Options>,
+    directory: Option<Options>,
 }
 
 impl Given {
@@ -36,14 +41,30 @@ impl Given {
             access: take_access(&mut options)?,
             file_format: context.take_file_format(&mut options, "FILE_FORMAT")?,
             copy_options: options.take_nested("COPY_OPTIONS")?,
+            directory: options.take_nested(DIRECTORY)?,
         };
         given.copy_options.clone().map(CopyOptions::parse).transpose()?;
         options.finish("STAGE").map(|()| given)
     }
 }
 
+pub(crate) fn directory_options(stage: &Object) -> Result<Options> {
+    Ok(stage.definition::<StageSpec>()?.directory)
+}
+
 impl StageSpec {
-    fn set(&mut self, Given { url, access, file_format, copy_options }: Given) -> Result<()> {
+    fn new(context: &StatementContext, create: &Create) -> Result<Self> {
+        let given = Given::read(context, create.options.clone())?;
+        let external = given.url.clone().map(|url| External { url, access: Options::default() });
+        let mut spec = Self { external, ..Self::default() };
+        spec.set(given).map(|()| spec)
+    }
+
+    fn directory_has(&self, flag: &str) -> Result<bool> {
+        Ok(self.directory.clone().take_bool(flag)?.unwrap_or(false))
+    }
+
+    fn set(&mut self, Given { url, access, file_format, copy_options, directory }: Given) -> Result<()> {
         match &mut self.external {
             None if url.is_some() => return Err(Error::invalid("An internal stage cannot be given a URL.")),
             None => access.finish("an internal stage")?,
@@ -64,6 +85,7 @@ impl StageSpec {
         self.file_format = file_format.or(self.file_format.take());
         self.copy_options =
             std::mem::take(&mut self.copy_options).overridden_by(copy_options.unwrap_or_default());
+        self.directory = std::mem::take(&mut self.directory).overridden_by(directory.unwrap_or_default());
         Ok(())
     }
 
@@ -86,13 +108,23 @@ impl StageSpec {
 }
 
 impl Stages {
-    pub(super) fn create(&self, context: &StatementContext, create: &Create) -> Result<Outcome> {
-        let given = Given::read(context, create.options.clone())?;
-        let external = given.url.clone().map(|url| External { url, access: Options::default() });
-        let mut spec = StageSpec { external, ..StageSpec::default() };
-        spec.set(given)?;
+    /// `then` joins the commit that creates the stage.
+    pub(crate) fn create(
+        &self,
+        context: &StatementContext,
+        create: &Create,
+        then: impl FnOnce(&Transaction, Created) -> Result<()> + Send + 'static,
+    ) -> Result<Outcome> {
+        let spec = StageSpec::new(context, create)?;
         self.store.read(|reader| self.check(reader, &spec))?;
-        context.create_object(ObjectKind::Stage, create, spec, |_, _| Ok(())).wait().inspect(|_| self.sweep())
+        context.create_object(ObjectKind::Stage, create, spec, then).wait().inspect(|_| self.sweep())
+    }
+
+    /// The files that the stage would have. An internal one has none until it exists.
+    pub(crate) fn preview(&self, context: &StatementContext, create: &Create) -> Result<Option<Location>> {
+        let Some(external) = StageSpec::new(context, create)?.external else { return Ok(None) };
+        let (stage, prefix) = self.store.read(|reader| self.locate(reader, &external, ""))?;
+        Ok(Some(Location { stage: Arc::new(stage), prefix }))
     }
 
     pub(super) fn alter(
@@ -110,7 +142,9 @@ impl Stages {
                     });
                 return commit.wait();
             }
-            AlterAction::Refresh(_) => return Err(Error::unsupported("ALTER STAGE .. REFRESH")),
+            AlterAction::Refresh(_) => {
+                return Err(Error::internal("a refresh passed its directory table by"));
+            }
             AlterAction::Change(PropertyChange::Set(mut options)) => {
                 (options.take_text("COMMENT")?, Given::read(context, options)?, Vec::new())
             }
@@ -169,6 +203,7 @@ pub(super) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
         };
         let has_credentials = route.as_ref().is_some_and(|route| !route.identity.properties().is_empty());
         let (region, endpoint) = route.map(|route| (route.region, route.endpoint)).unwrap_or_default();
+        let has_directory = spec.directory_has("ENABLE")?;
         let url = spec.external.map(|external| external.url);
         Ok(vec![
             listed.object.created_at.into(),
@@ -187,7 +222,7 @@ pub(super) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
             integration.into(),
             endpoint.into(),
             "ROLE".into(),
-            "N".into(),
+            if has_directory { "Y" } else { "N" }.into(),
         ])
     })
 }
@@ -195,7 +230,8 @@ pub(super) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
 pub(super) fn describe(context: &StatementContext, name: &ObjectName) -> Result<Outcome> {
     let spec: StageSpec = context.resolve(ObjectKind::Stage, name)?.definition()?;
     let place = spec.place()?;
-    let StageSpec { external, file_format, copy_options } = spec;
+    let directory = ["ENABLE", "AUTO_REFRESH"].map(|flag| (flag, spec.directory_has(flag)));
+    let StageSpec { external, file_format, copy_options, .. } = spec;
     let row = |cells: [&str; 5]| cells.map(Value::from).to_vec();
     let property_row = |parent, Property { name, value, default }| {
         row([parent, name, value.type_name(), &value.to_string(), &default.to_string()])
@@ -227,6 +263,9 @@ pub(super) fn describe(context: &StatementContext, name: &ObjectName) -> Result<
             rows.push(row(["STAGE_INTEGRATION", INTEGRATION, "String", &name, ""]))
         }
         Some(Place::Folder(_)) | None => {}
+    }
+    for (flag, value) in directory {
+        rows.push(row([DIRECTORY, flag, "Boolean", &value?.to_string(), "false"]));
     }
     let columns =
         text_columns(&["parent_property", "property", "property_type", "property_value", "property_default"]);

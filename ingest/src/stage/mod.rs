@@ -29,9 +29,11 @@ use moulin_storage::{ObjectId, ObjectKind, Store, durable};
 use moulin_types::{Error, ObjectName, Options, Result, excerpt};
 use parking_lot::Mutex;
 
+pub(crate) use ddl::{DIRECTORY, directory_options};
 pub use files::{FileStore, FileVersion, NewFile, OpenFile, Opening, StagedFile, Writer};
 pub use local::{LocalFiles, WatchFolder};
 pub use pattern::Pattern;
+pub(crate) use transfer::{matching_files, md5_of};
 pub use upload::Upload;
 
 use ddl::StageSpec;
@@ -96,7 +98,7 @@ impl Stages {
         let stages = Arc::clone(self);
         Some(match statement.clone() {
             Statement::Create(create) if matches!(create.definition, Definition::Stage) => {
-                context.blocking(move |context| stages.create(context, &create)).await
+                context.blocking(move |context| stages.create(context, &create, |_, _| Ok(()))).await
             }
             Statement::Alter { kind: ObjectType::Stage, name, if_exists, action } => {
                 context.blocking(move |context| stages.alter(context, &name, if_exists, action)).await

@@ -5,6 +5,7 @@ use moulin_engine::{Body, Download, Outcome, StatementContext, StatementKind, Up
 use moulin_sql::{Get, Put, StageLocation};
 use moulin_storage::ObjectId;
 use moulin_types::{Error, Options, Result, Rows, SqlType};
+use tokio_util::sync::CancellationToken;
 
 use super::{Location, Pattern, Stage, StagedFile, Stages, bad_key, is_plain_key};
 
@@ -23,7 +24,8 @@ impl Stages {
         let rows = matching_files(context, &location, options, "LIST")?.into_iter().map(
             |StagedFile { key, version }| {
                 // Somebody else's files may be far too large to read for a listing.
-                let md5 = if stage.is_internal() { md5_of(context, stage, &key)? } else { version.etag };
+                let md5 =
+                    if stage.is_internal() { md5_of(context.cancel(), stage, &key)? } else { version.etag };
                 let modified = version.modified.strftime("%a, %-d %b %Y %H:%M:%S GMT").to_string();
                 Ok(vec![stage.display_name(&key).into(), version.size.into(), md5.into(), modified.into()])
             },
@@ -108,7 +110,7 @@ fn take_parallel(options: &mut Options) -> Result<Option<u64>> {
 }
 
 /// `options` may hold a PATTERN and nothing else.
-fn matching_files(
+pub(crate) fn matching_files(
     context: &StatementContext,
     Location { stage, prefix }: &Location,
     mut options: Options,
@@ -121,10 +123,10 @@ fn matching_files(
     if context.cancel().is_cancelled() { Err(Error::cancelled()) } else { Ok(files) }
 }
 
-fn md5_of(context: &StatementContext, stage: &Stage, key: &str) -> Result<Option<String>> {
+pub(crate) fn md5_of(cancel: &CancellationToken, stage: &Stage, key: &str) -> Result<Option<String>> {
     let Some(file) = stage.files().open(key)? else { return Ok(None) };
     let (mut md5, mut buffer, mut offset) = (Md5::new(), vec![0; 64 << 10], 0);
-    while !context.cancel().is_cancelled() {
+    while !cancel.is_cancelled() {
         match file
             .read_at(&mut buffer, offset)
             .map_err(|error| Error::io(format_args!("read '{key}'"), error))?

@@ -1,12 +1,13 @@
 //! The HTTP protocols: sessions and queries, file transfers, and Snowpipe's REST calls.
 //!
-//! Only `/healthz` answers without credentials. Every body that is held in memory has a limit,
+//! Only `/healthz` answers without credentials, which a signed URL carries in itself. Every body that is held in memory has a limit,
 //! which applies after decompression.
 
 mod answer;
 mod binds;
 mod envelope;
 mod execute;
+mod files;
 mod jwt;
 mod login;
 mod queries;
@@ -128,6 +129,8 @@ impl App {
                 "/stage/files/{*name}",
                 get(transfer::download).head(transfer::probe).put(transfer::upload),
             )
+            .route("/api/files/{database}/{schema}/{stage}/{*key}", get(files::by_stage))
+            .route("/api/signed/{token}/{name}", get(files::by_token))
             .route("/results/{id}/{chunk}", get(query_routes::chunk))
             .route("/healthz", get(|| async { "ok\n" }))
             .layer(CatchPanicLayer::new())

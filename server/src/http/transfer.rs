@@ -168,8 +168,13 @@ pub async fn download(State(app): State<Arc<App>>, grant: Grant, Path(name): Pat
     if !matches!(grant.0.content, Content::Download(_)) {
         return Err(out_of_scope());
     }
+    send_file(move || app.ingest.stages().internal_files(stage)?.open(&key)).await
+}
+
+/// Sends the file that `open` finds, a piece at a time.
+pub async fn send_file(open: impl FnOnce() -> Result<Option<Box<dyn OpenFile>>> + Send + 'static) -> Reply {
     let opened = blocking(move || {
-        let Some(file) = app.ingest.stages().internal_files(stage)?.open(&key)? else { return Ok(None) };
+        let Some(file) = open()? else { return Ok(None) };
         let size = file.version().map_err(read_failed)?.size;
         Ok(Some((Arc::<dyn OpenFile>::from(file), size)))
     });
