@@ -6,6 +6,8 @@ use moulin_storage::ledger::{Consumed, Content, FileKey, FileState, Head, Scope}
 use moulin_storage::{Reader, Transaction};
 use moulin_types::Result;
 
+use crate::stage::{FileStore, FileVersion};
+
 /// The heads of one file as a load found them, before it read the file.
 #[derive(Debug)]
 pub(super) struct Claim {
@@ -73,6 +75,27 @@ impl Claim {
         self.states_here().find_map(|state| state.loaded)
     }
 
+    /// What a later state of the same file takes over.
+    pub fn inheritance(&self) -> FileState {
+        FileState {
+            flawed_load: self.states().find_map(|(.., state)| state.flawed_load),
+            marked: self.states().find_map(|(.., state)| state.marked.clone()),
+            ..FileState::default()
+        }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.states().next().is_none()
+    }
+
+    pub fn has_loaded_any(&self) -> bool {
+        self.states().any(|(.., state)| state.loaded.is_some())
+    }
+
+    pub fn pipe_state(&self) -> Option<&FileState> {
+        self.states().find_map(|(scope, _, state)| (!is_table(scope)).then_some(state))
+    }
+
     fn states_here(&self) -> impl Iterator<Item = &FileState> {
         self.states().filter_map(|(_, key, state)| matches!(key, FileKey::Url(_)).then_some(state))
     }
@@ -82,9 +105,14 @@ impl Claim {
     }
 
     /// The verdict that needs no read: the file has not been touched since a head was set.
-    pub fn by_stamp(&self, stamp: &str, recipe: u64) -> Option<Verdict> {
+    pub fn by_version(&self, version: &FileVersion, recipe: u64) -> Option<Verdict> {
+        let is_marked = |state: &FileState| state.marked.as_ref().is_some_and(|marked| *marked == mark_of(version));
+        if let Some((scope, _, state)) = self.states().find(|(.., state)| is_marked(state)) {
+            let state = FileState { marked: state.marked.clone(), ..FileState::default() };
+            return Some(Verdict::Unchanged { state, in_table: is_table(scope) });
+        }
         let (scope, _, state) = self.states().find(|(.., state)| {
-            state.stamp.as_deref() == Some(stamp) && state.failed.is_none_or(|failed| failed.recipe == recipe)
+            state.stamp.as_ref().is_some_and(|stamp| *stamp == version.stamp()) && state.failed.is_none_or(|failed| failed.recipe == recipe)
         })?;
         Some(Verdict::Unchanged { state: state.clone(), in_table: is_table(scope) })
     }
@@ -137,8 +165,24 @@ impl Claim {
         Ok(match grown {
             Some(loaded) => Verdict::Grown(loaded),
             None if self.loaded_here().is_some_and(|loaded| loaded.records > 0) => Verdict::Changed,
+            None if self.states().any(|(.., state)| state.marked.is_some()) => Verdict::Changed,
             None => Verdict::New,
         })
+    }
+}
+
+/// The names of a file's heads.
+pub(super) fn keys_of(files: &dyn FileStore, key: &str, version: &FileVersion) -> Result<Vec<FileKey>> {
+    let mut keys = vec![FileKey::Url(files.canonical_url(key)?)];
+    keys.extend(files.identity(key, version).map(FileKey::Identity));
+    Ok(keys)
+}
+
+/// Stands for content that was never read. Unlike a stamp, it stays the same through a rename or `chmod`.
+pub(super) fn mark_of(version: &FileVersion) -> String {
+    match version.etag {
+        Some(_) => version.stamp(),
+        None => format!("{:x}:{:x}", version.size, version.modified.as_nanosecond()),
     }
 }
 

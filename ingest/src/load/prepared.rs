@@ -75,12 +75,6 @@ impl PreparedLoad {
         if !tx.evolve(&evolution)? {
             return Ok(Applied::Stale);
         }
-        // Two names of one file share a head, which must end up saying what was loaded.
-        let (loaded, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.is_loaded());
-        for heads in others.into_iter().chain(loaded).filter_map(|file| file.heads.as_ref()) {
-            heads.claim.set(tx, &heads.state, heads.in_table)?;
-        }
-
         for segment in segments {
             let mut row_ids = tx.append(table, segment.partitions)?;
             for index in segment.files {
@@ -100,6 +94,17 @@ impl PreparedLoad {
             }
         }
         tx.record_loads(table, files.iter_mut().filter_map(PreparedFile::record))?;
+        for PreparedFile { report, heads, .. } in &mut files {
+            if let (FileOutcome::Recorded(record), Some(heads)) = (&report.outcome, heads) && record.errors_seen > 0 {
+                heads.state.flawed_load = Some(record.mark);
+            }
+        }
+        // Two names of one file share a head, which must end up saying what was loaded.
+        let (loaded, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.is_loaded());
+        for heads in others.into_iter().chain(loaded).filter_map(|file| file.heads.as_ref()) {
+            heads.claim.set(tx, &heads.state, heads.in_table)?;
+        }
+
         for PreparedFile { report, url, replay, .. } in &files {
             let FileOutcome::Recorded(record) = &report.outcome else { continue };
             if let Some(url) = url {

@@ -8,6 +8,7 @@ use moulin_types::{Options, Result, Rows};
 use super::Pipes;
 use super::source::Source;
 use super::spec::Pipe;
+use crate::load::Standing;
 use crate::stage::StagedFile;
 
 /// The result names this many files, and counts the rest.
@@ -28,7 +29,7 @@ impl Pipes {
             // A file that cannot be examined now is queued, and its load shows why.
             let wanted = |StagedFile { key, version }: &StagedFile| {
                 after.is_none_or(|after| version.modified > after)
-                    && !self.loader.is_known(&plan, key, version).unwrap_or(false)
+                    && matches!(self.loader.standing(&plan, key, version, false), Ok(Standing::Due { .. }) | Err(_))
             };
             let keys: Vec<_> = files.into_iter().filter(wanted).map(|file| file.key).collect();
             let (cause, lane, received_at) = (Cause::Refreshed, Lane::Backfill, Timestamp::now());
@@ -36,6 +37,23 @@ impl Pipes {
                 |key: &String| Notice { key: key.clone(), cause, lane, finished: false, received_at };
             self.enqueue(pipe, keys.iter().map(notice).collect())?;
             Ok(keys)
+        })
+    }
+
+    pub(super) fn mark_loaded(
+        &self,
+        context: &StatementContext,
+        pipe: &Pipe,
+        mut options: Options,
+    ) -> Result<Outcome> {
+        let path = options.take_text("PREFIX")?;
+        let before = options.take_with("MODIFIED_BEFORE", |text| parse_time(text, context))?;
+        options.finish("ALTER PIPE MARK LOADED")?;
+        let (source, plan) = self.compile(pipe)?;
+        act_on_files(context, &source, path.as_deref(), "MARKED", |mut files| {
+            files.retain(|file| before.is_none_or(|before| file.version.modified < before));
+            let marks = plan.marks(files)?;
+            context.commit(move |tx| marks.apply(tx)).wait()
         })
     }
 }

@@ -5,8 +5,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use moulin_engine::StatementContext;
-use moulin_storage::Transaction;
 use moulin_storage::ledger::PipeKey;
+use moulin_storage::{Reader, Transaction};
 use moulin_types::{Error, Result};
 
 use super::source::{Source, SourceSpec};
@@ -89,4 +89,17 @@ pub(super) fn predates(version: &FileVersion, cutoff: Timestamp) -> bool {
 /// Only listings heed a stamp of this kind.
 pub(super) fn presumed_stamp(source: &Source, key: &str, version: &FileVersion) -> String {
     format!("~{}", source.baseline_stamp(key, version))
+}
+
+/// Whether a listing would pass the file over for its age.
+pub(super) fn is_old(
+    reader: &Reader,
+    pipe: PipeKey,
+    source: &Source,
+    key: &str,
+    version: &FileVersion,
+) -> Result<bool> {
+    Ok(reader.in_baseline(pipe, &source.baseline_stamp(key, version))?
+        || reader.in_baseline(pipe, &presumed_stamp(source, key, version))?
+        || reader.baseline_cutoff(pipe)?.is_some_and(|cutoff| predates(version, cutoff)))
 }

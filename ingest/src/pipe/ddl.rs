@@ -145,7 +145,7 @@ impl Pipes {
             (None, _) if if_exists => Ok(done),
             (None, _) => Err(Error::not_found("Pipe", context.qualify(ObjectKind::Pipe, &name)?)),
             (Some(pipe), PipeAction::Refresh(options)) => self.refresh(context, &pipe, options),
-            (Some(_), PipeAction::MarkLoaded(_)) => Err(Error::unsupported("MARK LOADED")),
+            (Some(pipe), PipeAction::MarkLoaded(options)) => self.mark_loaded(context, &pipe, options),
             (Some(pipe), PipeAction::ResetOffsets { topic, target }) => {
                 self.reset_offsets(context, &pipe, topic.as_deref(), target).map(|()| done)
             }
@@ -261,8 +261,7 @@ fn take_error_integration(reader: &Reader, options: &mut Options) -> Result<Opti
 fn take_file_options(input: &mut FileInput, options: &mut Options) -> Result<()> {
     match options.take_word(ON_FILE_CHANGE)?.as_deref() {
         None => {}
-        Some("FAIL") => input.appends_changed_files = false,
-        Some("APPEND") => return Err(Error::unsupported("ON_FILE_CHANGE = APPEND")),
+        Some(rule @ ("FAIL" | "APPEND")) => input.appends_changed_files = rule == "APPEND",
         Some("REPLACE") => return Err(Error::unsupported("ON_FILE_CHANGE = REPLACE")),
         Some(_) => return Err(Error::invalid("ON_FILE_CHANGE must be FAIL or APPEND.")),
     }

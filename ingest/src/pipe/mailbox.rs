@@ -129,6 +129,11 @@ impl FileMail {
         files.notices.len() + files.in_hand.len()
     }
 
+    pub(super) fn holds(&self, key: &str) -> bool {
+        let files = self.state.lock();
+        files.notices.contains_key(key) || files.in_hand.contains(key) || files.awaited.contains_key(key)
+    }
+
     /// For a notice that goes straight to the queue.
     pub(super) fn note(&self, notice: &Notice) {
         self.state.lock().last_notice = Some((notice.received_at, notice.key.clone()));

@@ -7,6 +7,7 @@
 
 mod activity;
 mod alerts;
+mod audit;
 mod backfill;
 mod baseline;
 mod ddl;
@@ -28,7 +29,7 @@ use moulin_engine::{Arguments, Engine, Outcome, StatementContext};
 use moulin_sql::{Definition, ObjectType, ShowSubject, Statement};
 use moulin_storage::pipe_queue::{Lane, Notice};
 use moulin_storage::{ObjectId, ObjectKind};
-use moulin_types::{Error, ObjectName, Result, SqlType, TypedValue, Value};
+use moulin_types::{Error, ObjectName, Result, Rows, SqlType, TypedValue, Value};
 use parking_lot::Mutex;
 
 pub use alerts::FailedFile;
@@ -142,6 +143,18 @@ impl Pipes {
             _ => return Ok(None),
         };
         Ok(Some(TypedValue::new(SqlType::TEXT, text)))
+    }
+
+    /// The rows of the function, if it is about pipes. It blocks.
+    pub(crate) fn table_function(
+        &self,
+        context: &StatementContext,
+        name: &ObjectName,
+        arguments: &Arguments,
+    ) -> Result<Option<Rows>> {
+        let is_audit = name.name == audit::FUNCTION
+            && name.schema.as_deref().is_none_or(|schema| schema == "INFORMATION_SCHEMA");
+        is_audit.then(|| self.audit(context, name.database.as_deref(), arguments)).transpose()
     }
 
     /// Starts new pipes, ends dropped ones, and restarts those that have been altered.

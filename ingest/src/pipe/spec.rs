@@ -177,9 +177,13 @@ impl Pipes {
     }
 
     pub(super) fn compile(&self, pipe: &Pipe) -> Result<(Source, LoadPlan), Halt> {
+        let input = pipe.files().map_err(uncompilable)?;
         let (copy, context) = self.statement(pipe)?;
         match LoadPlan::compile(&context, &self.stages, &copy, Origin::Pipe(pipe.reference())) {
-            Ok(plan) => Ok((pipe.source_at(plan.location().clone())?, plan)),
+            Ok(plan) => {
+                let plan = if input.appends_changed_files { plan.append_changed_files() } else { plan };
+                Ok((pipe.source_at(plan.location().clone())?, plan))
+            }
             Err(error) => {
                 check_table(&context, &copy)?;
                 self.source(pipe)?;

@@ -16,6 +16,7 @@ use crate::workers::backoff;
 
 /// A bucket is asked about this many files at once.
 const REQUESTS_MAX: usize = 32;
+const LOCAL_FILES_PER_THREAD: usize = 100;
 /// A close usually ends the wait sooner, through its event.
 const RECHECK_DELAY_MAX: Duration = Duration::from_secs(2);
 
@@ -41,14 +42,16 @@ pub(super) enum Triage {
 pub(super) fn triage(activity: &Activity, source: &Source, entries: &[Entry]) -> Vec<Triage> {
     let examine =
         |entry| examine(activity, source, entry).unwrap_or_else(|error| Triage::Settled(Fate::Retry(error)));
-    if !source.location.stage.is_remote() || entries.len() == 1 {
-        return entries.iter().map(examine).collect();
-    }
+    let is_remote = source.location.stage.is_remote();
+    let threads = match is_remote {
+        true => entries.len().min(REQUESTS_MAX),
+        false => (entries.len() / LOCAL_FILES_PER_THREAD).min(activity.engine.settings().threads),
+    };
     let (next, failed, answered) = (AtomicUsize::new(0), AtomicUsize::new(0), AtomicUsize::new(0));
     let work = || {
         let mut verdicts = Vec::new();
         // A bucket that fails every request is not asked about the rest.
-        while (answered.load(Relaxed) > 0 || failed.load(Relaxed) < REQUESTS_MAX)
+        while (!is_remote || answered.load(Relaxed) > 0 || failed.load(Relaxed) < REQUESTS_MAX)
             && !activity.stop().is_cancelled()
             && let index = next.fetch_add(1, Relaxed)
             && let Some(entry) = entries.get(index)
@@ -64,7 +67,7 @@ pub(super) fn triage(activity: &Activity, source: &Source, entries: &[Entry]) ->
     thread::scope(|scope| {
         // Without more threads it is only slower.
         let spawn = |_| thread::Builder::new().name("pipe-triage".into()).spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (1..entries.len().min(REQUESTS_MAX)).map_while(spawn).collect();
+        let helpers: Vec<_> = (1..threads).map_while(spawn).collect();
         let own = work();
         for (index, verdict) in
             helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_default()).chain(own)

@@ -170,6 +170,11 @@ impl Reader {
         self.query_one("SELECT COALESCE(MAX(mark), 0) FROM load_history", &[], |row| row.get(0))
     }
 
+    pub fn load_record(&self, mark: u64) -> Result<Option<LoadRecord>> {
+        let sql = "SELECT record FROM load_history WHERE mark = ?1";
+        self.query_opt(sql, &[&mark], |row| Ok(row.get::<Json<_>>(0)?.0))
+    }
+
     pub fn last_pipe_load(&self, pipe: PipeKey) -> Result<Option<LoadRecord>> {
         let sql = "SELECT record FROM load_history WHERE pipe_key = ?1 ORDER BY mark DESC LIMIT 1";
         self.query_opt(sql, &[&pipe.0], |row| Ok(row.get::<Json<_>>(0)?.0))

@@ -61,13 +61,20 @@ pub struct Failure {
     pub recipe: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileState {
     /// The file's metadata when it was last read. While that stays the same, it need not be read again.
     pub stamp: Option<String>,
     pub loaded: Option<Consumed>,
     /// The version that last failed to load. Only pipes remember it, since COPY always tries again.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub failed: Option<Failure>,
+    /// The history's mark of the file's latest load that had errors.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flawed_load: Option<u64>,
+    /// The version that another system has loaded. It was never read, so its content is unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub marked: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

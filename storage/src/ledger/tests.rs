@@ -28,7 +28,7 @@ fn open() -> (tempfile::TempDir, Arc<Store>, ObjectId) {
 
 fn state(hash: u128) -> FileState {
     let loaded = Consumed { content: Content { bytes: 9, hash }, text_bytes: 9, lines: 3, records: 2 };
-    FileState { stamp: None, loaded: Some(loaded), failed: None }
+    FileState { loaded: Some(loaded), ..FileState::default() }
 }
 
 fn record_load(store: &Store, table: ObjectId, file_name: &str, pipe: Option<PipeKey>) -> LoadRecord {
