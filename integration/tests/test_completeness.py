@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from harness import drop_file, eventually
+from harness.crash.disk import Disk
 from harness.pipes import expect, numbers, open_own, status
 from harness.services.proxy import Reply
 from harness.sources.files import QueueSource
@@ -255,3 +256,25 @@ def test_a_lasting_stall_is_told_once(client, inbox, http_mock):
     [message] = [json.loads(request.body) for request in hook.requests]
     assert message["messageType"] == "PIPE_STALLED"
     assert "does not exist" in message["messages"][0]["firstError"]
+
+
+def test_a_full_disk_stalls_the_pipe_and_leaves_messages_in_the_queue(start_server, shim, tmp_path, aws, http_mock):
+    disk, hook = Disk(shim, tmp_path), http_mock(lambda _: Reply(200))
+    server = start_server(disk.environment(), data_dir=disk.root / "data")
+    with QueueSource(server, aws.bucket(), SqsQueue(aws)) as source, open_own(server) as client:
+        source.pipe_options = "ERROR_INTEGRATION = " + new_integration(client, f"TYPE = WEBHOOK WEBHOOK_URL = '{hook.url}'")
+        client.run("CREATE TABLE t (n INT)")
+        source.create(client, "t", "p")
+        source.send([1])
+        expect(client, [1])
+        eventually(source.queue.length, 0)
+        with disk.full():
+            source.send([2])
+            eventually(lambda: len(hook.requests), 1)
+            assert json.loads(hook.requests[0].body)["messageType"] == "PIPE_STALLED"
+            assert status(client)["executionState"] == "STALLED_EXECUTION_ERROR"
+            assert "disk is full" in status(client)["error"]
+            assert (source.queue.length(), numbers(client)) == (1, [1])
+        expect(client, [1, 2])
+        eventually(source.queue.length, 0)
+        eventually(lambda: status(client)["executionState"], "RUNNING")

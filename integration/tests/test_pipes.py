@@ -1,7 +1,6 @@
 """Pipes on watched folders: what loads, what does not, and what the status says meanwhile."""
 
 import fcntl
-import json
 import os
 import shutil
 import signal
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import drop_file, eventually
+from harness.pipes import expect, numbers, open_own, status
 
 pytestmark = pytest.mark.connector4
 
@@ -22,14 +22,6 @@ def prepare(client, folder, pipe=PIPE):
     client.run("CREATE TABLE t (n INT)", f"CREATE STAGE s URL = 'file://{folder}/'", pipe)
 
 
-def numbers(client, table="t"):
-    return [n for (n,) in client.rows(f"SELECT n FROM {table} ORDER BY n")]
-
-
-def status(client, pipe="p"):
-    return json.loads(client.value(f"SELECT SYSTEM$PIPE_STATUS('{pipe}')"))
-
-
 def history(client):
     return sorted(
         client.rows(
@@ -37,19 +29,6 @@ def history(client):
             "TABLE_NAME => 't', START_TIME => '2020-01-01'::TIMESTAMP_LTZ))"
         )
     )
-
-
-def expect(client, expected):
-    """The table reaches these rows, and the pipe has nothing more to add."""
-    eventually(lambda: numbers(client), expected)
-    eventually(lambda: status(client)["pendingFileCount"], 0)
-    assert numbers(client) == expected
-
-
-def open_own(server):
-    with server.connect() as admin:
-        admin.run("CREATE DATABASE IF NOT EXISTS d")
-    return server.connect(database="D", schema="PUBLIC")
 
 
 def test_new_files_load_and_older_ones_wait_for_refresh(client, inbox):

@@ -21,8 +21,6 @@ const POLL_INTERVAL: Duration = Duration::from_secs(3);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(2);
 /// A large location is listed less often, so that it rests this many times as long as a listing takes.
 const REST_FACTOR: u32 = 10;
-/// A listing that waited out an outage says nothing of the location's size.
-const RETRY_REST_MAX: Duration = Duration::from_secs(30);
 
 pub(super) struct Scout<'a> {
     feeds: &'a Feeds,
@@ -68,8 +66,12 @@ impl<'a> Scout<'a> {
                     if failures == 0 {
                         tracing::warn!(of = follower.name(), %error, "cannot follow the location, and will try again");
                     }
+                    // A folder that cannot be watched has been listed, whereas a bucket's failure took its time
+                    // to wait for an answer.
+                    let is_folder = scout.link.as_ref().is_some_and(|link| link.folder.is_some());
+                    let rest = if is_folder { rest } else { started.elapsed() };
                     next_listing =
-                        Instant::now() + backoff(failures, RETRY_DELAY_MAX).max(rest.min(RETRY_REST_MAX));
+                        Instant::now() + backoff(failures, RETRY_DELAY_MAX).max(rest);
                     failures += 1;
                 }
             }
