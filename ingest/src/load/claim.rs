@@ -6,7 +6,7 @@ use moulin_storage::ledger::{Consumed, Content, FileKey, FileState, Head, Scope}
 use moulin_storage::{Reader, Transaction};
 use moulin_types::Result;
 
-use crate::stage::{FileStore, FileVersion};
+use crate::stage::FileVersion;
 
 /// The heads of one file as a load found them, before it read the file.
 #[derive(Debug)]
@@ -169,13 +169,6 @@ impl Claim {
             None => Verdict::New,
         })
     }
-}
-
-/// The names of a file's heads.
-pub(super) fn keys_of(files: &dyn FileStore, key: &str, version: &FileVersion) -> Result<Vec<FileKey>> {
-    let mut keys = vec![FileKey::Url(files.canonical_url(key)?)];
-    keys.extend(files.identity(key, version).map(FileKey::Identity));
-    Ok(keys)
 }
 
 /// Stands for content that was never read. Unlike a stamp, it stays the same through a rename or `chmod`.

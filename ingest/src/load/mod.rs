@@ -23,6 +23,7 @@ pub(crate) mod rejects;
 mod replay;
 mod run;
 mod scan;
+mod standing;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -44,10 +45,10 @@ pub use prepared::PreparedLoad;
 pub(crate) use purge::purge;
 pub use records::{PreparedRecords, Records, Values};
 pub(crate) use replay::replay;
+pub use standing::Standing;
 pub use table::TablePlan;
 
 use crate::stage::{FileVersion, Stage};
-use attempt::{Attempt, Examined, Tried};
 use crew::Crew;
 use run::Run;
 
@@ -120,16 +121,6 @@ impl Loader {
         cancel: &CancellationToken,
     ) -> Result<PreparedLoad> {
         plan.table.until_settled(|table| Run::new(self, plan, table, cancel).load(&files))
-    }
-
-    /// Whether loading this version of the file would find it [unchanged](FileOutcome::Unchanged). Blocks.
-    pub fn is_known(&self, plan: &LoadPlan, key: &str, version: &FileVersion) -> Result<bool> {
-        let cancel = CancellationToken::new();
-        let run = Run::new(self, plan, &plan.table, &cancel);
-        Ok(matches!(
-            Attempt::new(&run, 0, key, &mut version.clone()).examine()?,
-            Examined::Settled(Tried::Unchanged(_))
-        ))
     }
 }
 

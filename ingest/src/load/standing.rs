@@ -6,7 +6,7 @@ use moulin_types::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::{Attempt, Examined, Tried};
-use super::claim::{Claim, keys_of, mark_of};
+use super::claim::{Claim, mark_of};
 use super::run::Run;
 use super::{LoadPlan, Loader, Origin};
 use crate::stage::{FileVersion, StagedFile};
@@ -33,7 +33,7 @@ impl Loader {
     pub fn standing(&self, plan: &LoadPlan, key: &str, version: &FileVersion, is_seen: bool) -> Result<Standing> {
         let cancel = CancellationToken::new();
         let run = Run::new(self, plan, &plan.table, &cancel);
-        let claim = run.read_claim(&keys_of(plan.location().stage.files(), key, version)?)?;
+        let claim = run.read_claim(&run.keys_of(key, version)?)?;
         let own = claim.pipe_state().cloned();
         let state = match own.clone().filter(|state| is_seen && state.failed.is_none()) {
             _ if claim.is_blank() => None,
@@ -63,19 +63,24 @@ impl Loader {
         };
         Ok(Standing::Settled { status, first_error: record.and_then(|record| Some(record.first_error?.message)) })
     }
-}
 
-impl LoadPlan {
+    /// Whether a load would pass this version of the file over. Blocks.
+    pub fn is_known(&self, plan: &LoadPlan, key: &str, version: &FileVersion) -> Result<bool> {
+        Ok(!matches!(self.standing(plan, key, version, false)?, Standing::Due { .. }))
+    }
+
     /// An empty file is left out: nobody has loaded any of the rows that it may get. Blocks.
-    pub fn marks(&self, files: Vec<StagedFile>) -> Result<Marks> {
-        let mut scopes = vec![Scope::Table(self.table_id())];
-        if let Origin::Pipe(pipe) = &self.origin {
+    pub fn marks(&self, plan: &LoadPlan, files: Vec<StagedFile>) -> Result<Marks> {
+        let cancel = CancellationToken::new();
+        let run = Run::new(self, plan, &plan.table, &cancel);
+        let mut scopes = vec![Scope::Table(plan.table_id())];
+        if let Origin::Pipe(pipe) = &plan.origin {
             scopes.push(Scope::Pipe(pipe.key));
         }
         let files = files.into_iter().filter(|file| file.version.size > 0).map(|file| {
-            keys_of(self.location().stage.files(), &file.key, &file.version).map(|keys| (file, keys))
+            run.keys_of(&file.key, &file.version).map(|keys| (file, keys))
         });
-        Ok(Marks { table: self.table_id(), scopes, files: files.collect::<Result<_>>()? })
+        Ok(Marks { table: plan.table_id(), scopes, files: files.collect::<Result<_>>()? })
     }
 }
 

@@ -8,7 +8,6 @@ use moulin_types::{Options, Result, Rows};
 use super::Pipes;
 use super::source::Source;
 use super::spec::Pipe;
-use crate::load::Standing;
 use crate::stage::StagedFile;
 
 /// The result names this many files, and counts the rest.
@@ -29,7 +28,7 @@ impl Pipes {
             // A file that cannot be examined now is queued, and its load shows why.
             let wanted = |StagedFile { key, version }: &StagedFile| {
                 after.is_none_or(|after| version.modified > after)
-                    && matches!(self.loader.standing(&plan, key, version, false), Ok(Standing::Due { .. }) | Err(_))
+                    && !self.loader.is_known(&plan, key, version).unwrap_or(false)
             };
             let keys: Vec<_> = files.into_iter().filter(wanted).map(|file| file.key).collect();
             let (cause, lane, received_at) = (Cause::Refreshed, Lane::Backfill, Timestamp::now());
@@ -52,7 +51,7 @@ impl Pipes {
         let (source, plan) = self.compile(pipe)?;
         act_on_files(context, &source, path.as_deref(), "MARKED", |mut files| {
             files.retain(|file| before.is_none_or(|before| file.version.modified < before));
-            let marks = plan.marks(files)?;
+            let marks = self.loader.marks(&plan, files)?;
             context.commit(move |tx| marks.apply(tx)).wait()
         })
     }
