@@ -116,7 +116,7 @@ impl<'a> Attempt<'a> {
         let (force, recipe) = (self.run.plan.options.force, self.run.plan.recipe);
         if !force
             && let Some(Verdict::Unchanged { state, in_table }) =
-                claim.by_stamp(&self.version.stamp(), recipe)
+                claim.by_version(self.version, recipe)
         {
             return Ok(Examined::Settled(unchanged(claim, state, in_table)));
         }
@@ -237,7 +237,8 @@ impl<'a> Attempt<'a> {
         }
         let content = reader.content_to(self.version.size)?;
         let loaded = Consumed { content, text_bytes, lines: end.lines, records: end.records };
-        let state = FileState { stamp: self.stamp(), loaded: Some(loaded), failed: None };
+        let flawed_load = from.and(claim.inheritance().flawed_load);
+        let state = FileState { stamp: self.stamp(), loaded: Some(loaded), flawed_load, ..FileState::default() };
         Ok(Tried::Loaded(counts, output, HeadUpdate { claim, state, in_table: true }))
     }
 
@@ -282,7 +283,7 @@ impl<'a> Attempt<'a> {
         }
         let failed =
             Some(Failure { content: reader.content_to(self.version.size)?, recipe: self.run.plan.recipe });
-        let state = FileState { stamp: self.stamp(), loaded: from.or(claim.loaded_here()), failed };
+        let state = FileState { stamp: self.stamp(), loaded: from.or(claim.loaded_here()), failed, ..claim.inheritance() };
         Ok(Tried::Failed(counts, Some(HeadUpdate { claim, state, in_table: false })))
     }
 

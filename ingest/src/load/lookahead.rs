@@ -51,7 +51,7 @@ impl Lookahead {
             let unknown = FileVersion::of_object(UNKNOWN_FILE_BYTES, Timestamp::UNIX_EPOCH, "");
             let claim = run.read_claim(&run.keys_of(key, &unknown)?)?;
             let may_be_loaded = match version {
-                Some(version) => claim.by_stamp(&version.stamp(), run.plan.recipe).is_some(),
+                Some(version) => claim.by_version(version, run.plan.recipe).is_some(),
                 None => claim.loaded_here().is_some(),
             };
             if (run.plan.options.force || !may_be_loaded)
