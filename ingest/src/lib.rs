@@ -145,6 +145,11 @@ impl Extension for Statements {
         name: &ObjectName,
         arguments: &Arguments,
     ) -> Result<Option<Rows>> {
+        if let Some(ingest) = self.0.upgrade()
+            && let Some(rows) = ingest.pipes.table_function(context, name, arguments)?
+        {
+            return Ok(Some(rows));
+        }
         match self.0.upgrade().filter(|_| infer_schema::is_infer_schema(name)) {
             Some(ingest) => infer_schema::infer_schema(context, &ingest.stages, arguments).map(Some),
             None => history::table_function(context, name, arguments),

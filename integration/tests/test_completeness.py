@@ -258,11 +258,15 @@ def test_a_lasting_stall_is_told_once(client, inbox, http_mock):
     assert "does not exist" in message["messages"][0]["firstError"]
 
 
-def test_a_full_disk_stalls_the_pipe_and_leaves_messages_in_the_queue(start_server, shim, tmp_path, aws, http_mock):
+def test_a_full_disk_stalls_the_pipe_and_leaves_messages_in_the_queue(
+    start_server, shim, tmp_path, aws, http_mock
+):
     disk, hook = Disk(shim, tmp_path), http_mock(lambda _: Reply(200))
     server = start_server(disk.environment(), data_dir=disk.root / "data")
     with QueueSource(server, aws.bucket(), SqsQueue(aws)) as source, open_own(server) as client:
-        source.pipe_options = "ERROR_INTEGRATION = " + new_integration(client, f"TYPE = WEBHOOK WEBHOOK_URL = '{hook.url}'")
+        source.pipe_options = "ERROR_INTEGRATION = " + new_integration(
+            client, f"TYPE = WEBHOOK WEBHOOK_URL = '{hook.url}'"
+        )
         client.run("CREATE TABLE t (n INT)")
         source.create(client, "t", "p")
         source.send([1])

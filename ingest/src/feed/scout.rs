@@ -70,8 +70,7 @@ impl<'a> Scout<'a> {
                     // to wait for an answer.
                     let is_folder = scout.link.as_ref().is_some_and(|link| link.folder.is_some());
                     let rest = if is_folder { rest } else { started.elapsed() };
-                    next_listing =
-                        Instant::now() + backoff(failures, RETRY_DELAY_MAX).max(rest);
+                    next_listing = Instant::now() + backoff(failures, RETRY_DELAY_MAX).max(rest);
                     failures += 1;
                 }
             }

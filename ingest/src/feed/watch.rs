@@ -121,7 +121,8 @@ impl Subscriber {
 
     fn deliver_path(&self, kind: EventKind, path: &Path) {
         // Every subscriber sees every event, and comparing bytes is far quicker than comparing paths.
-        let (own, other) = (self.folder.path.as_os_str().as_encoded_bytes(), path.as_os_str().as_encoded_bytes());
+        let (own, other) =
+            (self.folder.path.as_os_str().as_encoded_bytes(), path.as_os_str().as_encoded_bytes());
         if !own.starts_with(other) && !other.starts_with(own) {
             return;
         }

@@ -114,9 +114,7 @@ impl<'a> Attempt<'a> {
             None => (self.run.read_claim(&keys)?, None),
         };
         let (force, recipe) = (self.run.plan.options.force, self.run.plan.recipe);
-        if !force
-            && let Some(Verdict::Unchanged { state, in_table }) =
-                claim.by_version(self.version, recipe)
+        if !force && let Some(Verdict::Unchanged { state, in_table }) = claim.by_version(self.version, recipe)
         {
             return Ok(Examined::Settled(unchanged(claim, state, in_table)));
         }
@@ -238,7 +236,8 @@ impl<'a> Attempt<'a> {
         let content = reader.content_to(self.version.size)?;
         let loaded = Consumed { content, text_bytes, lines: end.lines, records: end.records };
         let flawed_load = from.and(claim.inheritance().flawed_load);
-        let state = FileState { stamp: self.stamp(), loaded: Some(loaded), flawed_load, ..FileState::default() };
+        let state =
+            FileState { stamp: self.stamp(), loaded: Some(loaded), flawed_load, ..FileState::default() };
         Ok(Tried::Loaded(counts, output, HeadUpdate { claim, state, in_table: true }))
     }
 
@@ -283,7 +282,12 @@ impl<'a> Attempt<'a> {
         }
         let failed =
             Some(Failure { content: reader.content_to(self.version.size)?, recipe: self.run.plan.recipe });
-        let state = FileState { stamp: self.stamp(), loaded: from.or(claim.loaded_here()), failed, ..claim.inheritance() };
+        let state = FileState {
+            stamp: self.stamp(),
+            loaded: from.or(claim.loaded_here()),
+            failed,
+            ..claim.inheritance()
+        };
         Ok(Tried::Failed(counts, Some(HeadUpdate { claim, state, in_table: false })))
     }
 

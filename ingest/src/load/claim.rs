@@ -106,13 +106,15 @@ impl Claim {
 
     /// The verdict that needs no read: the file has not been touched since a head was set.
     pub fn by_version(&self, version: &FileVersion, recipe: u64) -> Option<Verdict> {
-        let is_marked = |state: &FileState| state.marked.as_ref().is_some_and(|marked| *marked == mark_of(version));
+        let is_marked =
+            |state: &FileState| state.marked.as_ref().is_some_and(|marked| *marked == mark_of(version));
         if let Some((scope, _, state)) = self.states().find(|(.., state)| is_marked(state)) {
             let state = FileState { marked: state.marked.clone(), ..FileState::default() };
             return Some(Verdict::Unchanged { state, in_table: is_table(scope) });
         }
         let (scope, _, state) = self.states().find(|(.., state)| {
-            state.stamp.as_ref().is_some_and(|stamp| *stamp == version.stamp()) && state.failed.is_none_or(|failed| failed.recipe == recipe)
+            state.stamp.as_ref().is_some_and(|stamp| *stamp == version.stamp())
+                && state.failed.is_none_or(|failed| failed.recipe == recipe)
         })?;
         Some(Verdict::Unchanged { state: state.clone(), in_table: is_table(scope) })
     }

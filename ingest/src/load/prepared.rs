@@ -95,7 +95,9 @@ impl PreparedLoad {
         }
         tx.record_loads(table, files.iter_mut().filter_map(PreparedFile::record))?;
         for PreparedFile { report, heads, .. } in &mut files {
-            if let (FileOutcome::Recorded(record), Some(heads)) = (&report.outcome, heads) && record.errors_seen > 0 {
+            if let (FileOutcome::Recorded(record), Some(heads)) = (&report.outcome, heads)
+                && record.errors_seen > 0
+            {
                 heads.state.flawed_load = Some(record.mark);
             }
         }

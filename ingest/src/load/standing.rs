@@ -30,7 +30,13 @@ pub struct Marks {
 
 impl Loader {
     /// `is_seen` says that the plan's pipe has dealt with this very version, which saves reading it. Blocks.
-    pub fn standing(&self, plan: &LoadPlan, key: &str, version: &FileVersion, is_seen: bool) -> Result<Standing> {
+    pub fn standing(
+        &self,
+        plan: &LoadPlan,
+        key: &str,
+        version: &FileVersion,
+        is_seen: bool,
+    ) -> Result<Standing> {
         let cancel = CancellationToken::new();
         let run = Run::new(self, plan, &plan.table, &cancel);
         let claim = run.read_claim(&run.keys_of(key, version)?)?;
@@ -39,7 +45,9 @@ impl Loader {
             _ if claim.is_blank() => None,
             Some(state) => Some(state),
             None => match Attempt::new(&run, 0, key, &mut version.clone()).examine()? {
-                Examined::Settled(Tried::Unchanged(update)) => update.map(|update| update.state).or(own.clone()),
+                Examined::Settled(Tried::Unchanged(update)) => {
+                    update.map(|update| update.state).or(own.clone())
+                }
                 _ => None,
             },
         };
@@ -50,18 +58,27 @@ impl Loader {
         let Some(state) = state else {
             let failed = own.filter(|state| is_seen && state.failed.is_some());
             let record = failed.as_ref().map(flawed_load).transpose()?.flatten();
-            return Ok(Standing::Due { failed_before: record.and_then(|record| Some(record.first_error?.message)) });
+            return Ok(Standing::Due {
+                failed_before: record.and_then(|record| Some(record.first_error?.message)),
+            });
         };
         let (status, record) = match (&state.failed, flawed_load(&state)?) {
             (Some(_), record) => (LoadStatus::LoadFailed, record),
             (None, _) if state.marked.is_some() => return Ok(Standing::Marked),
             (None, Some(record)) if record.status == LoadStatus::PartiallyLoaded => {
                 let replayed: u64 = record.replayed_row_ids.iter().map(|ids| ids.end - ids.start).sum();
-                if replayed < record.errors_seen { (record.status, Some(record)) } else { (LoadStatus::Loaded, None) }
+                if replayed < record.errors_seen {
+                    (record.status, Some(record))
+                } else {
+                    (LoadStatus::Loaded, None)
+                }
             }
             (None, _) => (LoadStatus::Loaded, None),
         };
-        Ok(Standing::Settled { status, first_error: record.and_then(|record| Some(record.first_error?.message)) })
+        Ok(Standing::Settled {
+            status,
+            first_error: record.and_then(|record| Some(record.first_error?.message)),
+        })
     }
 
     /// Whether a load would pass this version of the file over. Blocks.
@@ -77,9 +94,10 @@ impl Loader {
         if let Origin::Pipe(pipe) = &plan.origin {
             scopes.push(Scope::Pipe(pipe.key));
         }
-        let files = files.into_iter().filter(|file| file.version.size > 0).map(|file| {
-            run.keys_of(&file.key, &file.version).map(|keys| (file, keys))
-        });
+        let files = files
+            .into_iter()
+            .filter(|file| file.version.size > 0)
+            .map(|file| run.keys_of(&file.key, &file.version).map(|keys| (file, keys)));
         Ok(Marks { table: plan.table_id(), scopes, files: files.collect::<Result<_>>()? })
     }
 }

@@ -105,7 +105,9 @@ impl Audit<'_> {
             return because("NOT_MATCHED", "PATTERN does not match it.");
         }
         let in_mail = self.activity.is_some_and(|activity| activity.files.holds(key));
-        let (entry, is_seen) = store.read(|reader| Ok((reader.entry(pipe, key)?, reader.has_seen(pipe, &source.url(key), &version.stamp())?)))?;
+        let (entry, is_seen) = store.read(|reader| {
+            Ok((reader.entry(pipe, key)?, reader.has_seen(pipe, &source.url(key), &version.stamp())?))
+        })?;
         let is_pending = in_mail || entry.is_some();
         let standing = match self.pipes.loader.standing(self.plan, key, version, is_seen) {
             Ok(standing) => standing,
