@@ -73,6 +73,7 @@ impl Ingest {
         self.workers.stop.cancel();
         self.pipes.end_all();
         self.feeds.wake_all();
+        self.stages.close();
         self.workers.wait().await;
     }
 

@@ -52,7 +52,16 @@ def test_any_name_lists_loads_once_and_is_removed(client, request, service):
     # MinIO refuses names with `//`.
     service = request.getfixturevalue(service)
     bucket = service.container() if service.name == "azurite" else service.bucket()
-    names = ["a b.csv", "a+b.csv", "a%20b.csv", "100%.csv", "d//e.csv", "d=1/日本語/ü.csv", "q?#&<'.csv"]
+    names = [
+        "a b.csv",
+        "a+b.csv",
+        "a%20b.csv",
+        "100%.csv",
+        "d//e.csv",
+        "d=1/日本語/ü.csv",
+        "q?#&<'.csv",
+        "z ",
+    ]
     for number, name in enumerate(names):
         bucket.put(f"in +%/{name}", f"{number}\n")
     bucket.put("in +%/empty.csv", "")
@@ -256,6 +265,36 @@ def test_a_pipe_loads_a_file_that_failed_on_the_way_after_later_names(client, mi
     client.run("ALTER PIPE p REFRESH PREFIX = 'a'")
     eventually(lambda: history(client), [(name, "Loaded") for name in ["a.csv", "m.csv", "n.csv"]])
     assert client.value("SELECT sum(n) FROM t") == 321
+
+
+def test_a_store_that_hangs_holds_up_no_shutdown(start_server, minio, fault_proxy):
+    server, bucket, proxy, released = (
+        start_server(),
+        minio.bucket(),
+        fault_proxy(minio.url),
+        threading.Event(),
+    )
+    bucket.put("a.csv", "1\n")
+    with server.connect() as client:
+        client.run("CREATE DATABASE d", "CREATE TABLE t (n INT)")
+        client.run(f"CREATE STAGE s {bucket.stage_sql(endpoint=proxy.url)}")
+        client.run("CREATE PIPE p AS COPY INTO t FROM @s")
+
+        def hang_on_the_file(request):
+            if "a.csv" in request.path:
+                released.wait(100)
+            return proxy.forward(request)
+
+        proxy.answer = hang_on_the_file
+        client.run("ALTER PIPE p REFRESH")
+    eventually(lambda: "a.csv" in proxy.requests[-1].path, True)
+    server.process.terminate()
+    # Sooner than a request times out.
+    assert server.process.wait(25) == 0
+    released.set()
+    server.start()
+    with server.connect(database="D") as client:
+        eventually(lambda: history(client), [("a.csv", "Loaded")])
 
 
 def test_a_missing_bucket_is_an_error_and_not_an_empty_stage(client, bucket):

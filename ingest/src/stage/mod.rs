@@ -187,6 +187,11 @@ impl Stages {
         self.internal_files(owner)?.begin_upload(key)
     }
 
+    /// Cancels every request to a bucket, now and from now on, so that one that hangs holds up no shutdown.
+    pub(crate) fn close(&self) {
+        self.buckets.close();
+    }
+
     /// Frees the files of internal stages whose owners are gone. What fails is left for the next sweep.
     pub(crate) fn sweep(&self) {
         let _alone = self.sweeping.lock();

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use moulin_types::{Error, Result};
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{FileStore, FileVersion, NewFile, OpenFile, Opening, StagedFile, bad_key, is_plain_key};
@@ -34,6 +35,7 @@ const BUCKETS_KEPT_MAX: usize = 1024;
 pub(super) struct Buckets {
     kept: Mutex<HashMap<(CloudUrl, Route), Arc<Bucket>>>,
     scratch_dir: PathBuf,
+    closed: CancellationToken,
 }
 
 #[derive(Clone)]
@@ -48,7 +50,11 @@ pub struct RemoteFiles {
 
 impl Buckets {
     pub fn new(scratch_dir: PathBuf) -> Self {
-        Self { kept: Mutex::default(), scratch_dir }
+        Self { kept: Mutex::default(), scratch_dir, closed: CancellationToken::new() }
+    }
+
+    pub fn close(&self) {
+        self.closed.cancel();
     }
 
     /// Makes no request.
@@ -59,7 +65,10 @@ impl Buckets {
             if kept.len() >= BUCKETS_KEPT_MAX {
                 kept.clear();
             }
-            kept.insert(key.clone(), Arc::new(Bucket::new(connect(key.0.clone(), &key.1)?)));
+            kept.insert(
+                key.clone(),
+                Arc::new(Bucket::new(connect(key.0.clone(), &key.1)?, self.closed.clone())),
+            );
         }
         let (bucket, scratch_dir) = (Arc::clone(&kept[&key]), self.scratch_dir.clone());
         Ok(RemoteFiles { root, endpoint: key.1.endpoint, bucket, bounds: bounds.map(Arc::new), scratch_dir })

@@ -4,18 +4,21 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use moulin_types::{Error, ErrorCode};
+use tokio_util::sync::CancellationToken;
 
 use crate::cloud::causes;
 use crate::stage::{FileVersion, StagedFile};
 
 /// The wait before each further try.
 const PAUSES_MS: [u64; 4] = [25, 100, 400, 1600];
+/// No try begins this long after the first failure, so a store that hangs costs two timeouts.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub(super) enum Fault {
@@ -76,23 +79,26 @@ pub(super) struct Bucket {
     /// The last request ran out of tries. Until one gets through each has a single try, so that a batch
     /// of many files reports an outage promptly.
     down: AtomicBool,
+    closed: CancellationToken,
 }
 
 impl Bucket {
-    pub fn new(objects: Box<dyn Objects>) -> Self {
-        Self { objects, down: AtomicBool::new(false) }
+    pub fn new(objects: Box<dyn Objects>, closed: CancellationToken) -> Self {
+        Self { objects, down: AtomicBool::new(false), closed }
     }
 
     pub async fn request<'a, T, F>(&'a self, send: impl Fn(&'a dyn Objects) -> F) -> Answer<T>
     where
         F: Future<Output = Answer<T>>,
     {
-        let mut pauses = PAUSES_MS.iter();
+        let (mut pauses, mut first_failure) = (PAUSES_MS.iter(), None);
         loop {
-            let answer = send(&*self.objects).await;
+            let answer =
+                self.closed.run_until_cancelled(send(&*self.objects)).await.ok_or_else(Error::cancelled)?;
             let may_pass = matches!(&answer, Err(Fault::Failed(error)) if error.code() == ErrorCode::Io);
+            let patient = first_failure.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
             match pauses.next() {
-                Some(&pause) if may_pass && !self.down.load(Relaxed) => {
+                Some(&pause) if may_pass && patient && !self.down.load(Relaxed) => {
                     tokio::time::sleep(Duration::from_millis(rand::random_range(pause / 2..=pause))).await;
                 }
                 _ => {

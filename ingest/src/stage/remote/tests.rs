@@ -48,7 +48,7 @@ fn open(size: usize) -> (Careless, Bytes, RemoteFile) {
     let store = Careless::default();
     *store.content.lock() = (bytes.clone(), "first");
     let file = crate::cloud::block_on(RemoteFile::open(
-        Arc::new(Bucket::new(Box::new(store.clone()))),
+        Arc::new(Bucket::new(Box::new(store.clone()), Default::default())),
         "a".into(),
         CHUNK,
     ))
