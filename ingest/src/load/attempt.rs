@@ -71,8 +71,8 @@ pub(super) enum Tried {
     /// Another file of this load is the same file.
     Twin,
     Unchanged(Option<HeadUpdate>),
-    Failed(Counts, Option<HeadUpdate>),
-    Loaded(Counts, Output, HeadUpdate),
+    Failed(Box<Counts>, Option<HeadUpdate>),
+    Loaded(Box<Counts>, Output, HeadUpdate),
 }
 
 pub(super) struct Attempt<'a> {
@@ -238,7 +238,7 @@ impl<'a> Attempt<'a> {
         let flawed_load = from.and(claim.inheritance().flawed_load);
         let state =
             FileState { stamp: self.stamp(), loaded: Some(loaded), flawed_load, ..FileState::default() };
-        Ok(Tried::Loaded(counts, output, HeadUpdate { claim, state, in_table: true }))
+        Ok(Tried::Loaded(Box::new(counts), output, HeadUpdate { claim, state, in_table: true }))
     }
 
     /// Gets ready to decode the file, or the part after `from`. `None` if that part starts inside a record.
@@ -278,7 +278,7 @@ impl<'a> Attempt<'a> {
         reader: &mut HashingReader,
     ) -> Result<Tried> {
         if matches!(self.run.plan.origin, Origin::Copy) {
-            return Ok(Tried::Failed(counts, None));
+            return Ok(Tried::Failed(Box::new(counts), None));
         }
         let failed =
             Some(Failure { content: reader.content_to(self.version.size)?, recipe: self.run.plan.recipe });
@@ -288,7 +288,7 @@ impl<'a> Attempt<'a> {
             failed,
             ..claim.inheritance()
         };
-        Ok(Tried::Failed(counts, Some(HeadUpdate { claim, state, in_table: false })))
+        Ok(Tried::Failed(Box::new(counts), Some(HeadUpdate { claim, state, in_table: false })))
     }
 
     /// Whether a file that moved during its load was only renamed, touched, or extended after a whole line.

@@ -177,9 +177,9 @@ impl<'a> Run<'a> {
                 if !counts.drift.is_empty() {
                     share.drifts.push((index, std::mem::take(&mut counts.drift)));
                 }
-                return self.record(file, version, counts, Some(heads));
+                return self.record(file, version, *counts, Some(heads));
             }
-            Ok(Tried::Failed(counts, heads)) => return self.record(file, version, counts, heads),
+            Ok(Tried::Failed(counts, heads)) => return self.record(file, version, *counts, heads),
             Ok(Tried::Unchanged(heads)) => (FileOutcome::Unchanged, heads),
             Ok(Tried::Twin) if !is_pipe => (FileOutcome::Unchanged, None),
             Ok(Tried::Gone) if !file.named => (FileOutcome::Missing, None),

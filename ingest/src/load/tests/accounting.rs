@@ -29,6 +29,7 @@ impl Rig {
             columns: None,
             positions: (100..).take(values.len()).collect(),
             metadata: None,
+            blanks: Vec::new(),
             refused: vec![(99, b"\xff", Error::new(ErrorCode::BadFile, "no frame"))],
         };
         let Origin::Pipe(pipe) = pipe() else { unreachable!() };
