@@ -4,6 +4,7 @@ import json
 
 from harness.clients import Client
 from harness.services.kafka import Kafka
+from harness.waiting import eventually
 
 BY_NAME = "MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE"
 
@@ -35,6 +36,10 @@ class KafkaPipe:
 
     def replace(self, options: str = BY_NAME, **arguments: str | None) -> None:
         self.client.run(f"CREATE OR REPLACE PIPE p AS COPY INTO t FROM {self.source(**arguments)} {options}")
+
+    def expect(self, *ids: int) -> None:
+        """For a table that has other columns too."""
+        eventually(lambda: [n for (n,) in self.client.rows("SELECT id FROM t ORDER BY id")], list(ids))
 
     def send(self, *ids: int) -> None:
         self.kafka.produce(self.topic, records(*ids))

@@ -74,7 +74,7 @@ def test_a_new_field_in_the_middle_of_a_batch(pipe, client, kafka):
     )
     client.run("CREATE TABLE t (id INT) ENABLE_SCHEMA_EVOLUTION = TRUE")
     pipe.replace()
-    expect(client, list(range(20)))
+    pipe.expect(*range(20))
     assert client.rows("SELECT note FROM t ORDER BY id") == [(None,)] * 10 + [("new",)] * 10
 
 
@@ -82,7 +82,7 @@ def test_bad_records_are_kept_and_hold_nothing_up(pipe, client, kafka):
     bad = ['{"id":', '{"id": 1} {"id": 2}', "", b"\xff", '{"id": 100}']
     kafka.produce(pipe.topic, ['{"id": 0}', *bad, '{"id": 3}'])
     pipe.create("id NUMBER(2), record_metadata VARIANT")
-    expect(client, [0, 3])
+    pipe.expect(0, 3)
     errors = "SELECT source, row_number FROM ERROR_TABLE(t) ORDER BY 2"
     assert client.rows(errors) == [(f"kafka://{pipe.topic}/0", offset) for offset in range(1, 6)]
     client.run("ALTER TABLE t ALTER COLUMN id SET DATA TYPE NUMBER(9)", "ALTER TABLE t REPLAY ERRORS")
@@ -251,6 +251,20 @@ def test_a_missing_topic_is_waited_for_and_not_created(pipe, client, kafka):
     expect(client, [0, 1])
 
 
+def test_the_server_shuts_down_while_the_broker_does_not_answer(start_server, kafka):
+    server = start_server()
+    with open_own(server) as client:
+        pipe = KafkaPipe(client, kafka)
+        pipe.create()
+        pipe.send(0)
+        expect(client, [0])
+    kafka.pause()
+    try:
+        server.stop()
+    finally:
+        kafka.resume()
+
+
 def test_every_compression(pipe, client, kafka):
     for n, codec in enumerate(["gzip", "snappy", "lz4", "zstd"]):
         producer = client_library().Producer(kafka.settings(compression_type=codec))
@@ -270,6 +284,7 @@ def test_sources_that_make_no_sense_are_refused(pipe, client):
         ({"colour": "red"}, "", "COLOUR"),
         ({}, "FILE_FORMAT = (TYPE = AVRO)", "SCHEMA_REGISTRY_URL"),
         ({}, "FILE_FORMAT = (TYPE = PARQUET)", "PARQUET"),
+        ({}, "FILE_FORMAT = (TYPE = CSV SKIP_HEADER = 1)", "SKIP_HEADER"),
         ({}, "ON_ERROR = SKIP_FILE", "CONTINUE"),
     ]:
         assert (

@@ -76,7 +76,7 @@ def test_avro_evolves_the_table_with_the_schemas_types(pipe, client, kafka, sche
     kafka.produce(pipe.topic, [old({"id": 1}, context(pipe)), new(order, context(pipe))])
     client.run("CREATE TABLE t (id INT, record_metadata VARIANT) ENABLE_SCHEMA_EVOLUTION = TRUE")
     pipe.replace(f"{AVRO} {BY_NAME}")
-    expect(client, [1, 2])
+    pipe.expect(1, 2)
     assert client.rows(
         "SELECT price, placed::TIMESTAMP_LTZ, note, record_metadata:schema_id::INT FROM t ORDER BY id"
     ) == [
@@ -133,7 +133,7 @@ def test_protobuf(pipe, client, kafka, registry, schemas, tmp_path, monkeypatch)
     )
     client.run("CREATE TABLE t (id INT) ENABLE_SCHEMA_EVOLUTION = TRUE")
     pipe.replace(f"FILE_FORMAT = (TYPE = PROTOBUF) {BY_NAME}")
-    expect(client, [0, 1, 2**64 - 1])
+    pipe.expect(0, 1, 2**64 - 1)
     assert client.rows(
         "SELECT price:unit::TEXT, price:cents::INT, to_json(tags), to_json(flags),"
         " placed, coupon, seal, mail, desk FROM t ORDER BY id"
@@ -152,11 +152,20 @@ def test_records_that_no_schema_explains_are_rejected(pipe, client, kafka, schem
     expect(client, [1])
     errors = [error for (error,) in client.rows("SELECT error FROM ERROR_TABLE(t) ORDER BY row_number")]
     for error, words in zip(
-        errors, ["schema id", "no schema 99", "Avro", "longer", "out of range"], strict=True
+        errors, ["schema id", "no schema 99", "ends too soon", "longer", "out of range"], strict=True
     ):
         assert words in error
     client.run("ALTER TABLE t ALTER COLUMN id SET DATA TYPE NUMBER(9)", "ALTER TABLE t REPLAY ERRORS")
     assert numbers(client) == [1, 300]
+
+
+def test_a_guid_is_rejected_by_a_registry_that_predates_them(pipe, client, kafka, registry, schemas):
+    good = avro(schemas, record("Order", id="long"))({"id": 1}, context(pipe))
+    registry.answer = lambda request: Reply(404) if "/guids/" in request.path else registry.serve(request)
+    kafka.produce(pipe.topic, [b"\x01 is not a schema's GUID", good])
+    pipe.create(options=f"{AVRO} {BY_NAME}")
+    expect(client, [1])
+    assert "has no schema" in client.value("SELECT error FROM ERROR_TABLE(t)")
 
 
 def test_a_registry_that_fails_holds_the_pipe_and_rejects_nothing(

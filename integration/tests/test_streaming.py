@@ -181,6 +181,7 @@ def test_compressed_rows_and_the_limits(streamer, client):
         413,
         "ERR_REQUEST_TOO_LARGE",
     )
+    assert refusal(post(b"{}\n" * 1_000_001)) == (413, "ERR_REQUEST_TOO_LARGE")
     assert ids(client) == [1, 2, 3]
 
 
@@ -210,19 +211,16 @@ def test_a_table_of_any_name_has_a_default_pipe(streamer, client):
     assert client.value('SELECT id FROM "odd ""name""; --"') == 1
 
 
-def test_a_scoped_token_only_streams_and_ends_with_its_key(server, client, database, streamer):
-    key_pair, user = KeyPair(), f"STREAMER_{database}"
-    client.run(f"CREATE USER {user}")
-    key_pair.grant(client, user)
-    scoped = Streamer(server, key_pair, database, user)
+def test_a_scoped_token_only_streams_and_ends_with_its_key(server, client, database, streamer, key_pair):
+    scoped = streamer
     assert scoped.post_rows("tables/t", rows(1)).status_code == 200
     assert scoped.call("GET", f"/v1/data/pipes/{database}.PUBLIC.P/insertReport").status_code == 401
     assert scoped.call("POST", "/oauth/token", data={"grant_type": "x"}).status_code == 401
     answer = scoped.call("GET", "/v2/streaming/hostname", headers={"Accept": "application/json"})
     assert json.loads(answer.text) == {"hostname": server.url.removeprefix("http://")}
 
-    KeyPair().grant(client, user)
-    for token in [scoped.token, signed_token(key_pair, user), ""]:
+    KeyPair().grant(client)
+    for token in [scoped.token, signed_token(key_pair), ""]:
         scoped.token = token
         assert scoped.post_rows("tables/t", rows(2)).status_code == 401
     assert ids(client) == [1]

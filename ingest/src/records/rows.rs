@@ -25,6 +25,7 @@ use crate::pipe::{Pipes, RecordPipe, RecordSource};
 pub const ELASTIC: &str = "ELASTIC";
 const DEFAULT_PIPE_SUFFIX: &str = "-STREAMING";
 const KIND: &str = "STREAMING";
+const LINES_MAX: usize = 1_000_000;
 const NAME_BYTES_MAX: usize = 255;
 const OFFSET_TOKEN_BYTES_MAX: usize = 4_096;
 
@@ -247,6 +248,10 @@ impl Channels {
 impl Step {
     fn new(channel: &str, append: &Append) -> Result<Self> {
         check_offset_token(&append.offset_token)?;
+        if memchr::memchr_iter(b'\n', &append.rows).count() > LINES_MAX {
+            let message = format!("A request may hold at most {LINES_MAX} lines.");
+            return Err(Error::new(ErrorCode::LimitExceeded, message));
+        }
         let numbers = |token: &str| {
             let (opening, appends) = token.split_once('_')?;
             Some((opening.parse().ok()?, appends.parse().ok()?))

@@ -37,6 +37,8 @@ class SchemaRegistry(HttpMock):
         path = urlsplit(request.path).path
         if request.method == "POST" and (match := re.fullmatch(r"/subjects/([^/]+)(/versions)?", path)):
             return _reply(self._register(unquote(match[1]), json.loads(request.body)))
+        if path == "/schemas/types":
+            return _reply(["JSON", "PROTOBUF", "AVRO"])
         for schema in self.schemas:
             if unquote(path) in (
                 f"/schemas/ids/{schema['id']}",
@@ -65,7 +67,7 @@ class SchemaRegistry(HttpMock):
         return {**schema, "schema": self.texts[descriptor[2 : 2 + descriptor[1]].decode()]}
 
 
-def _reply(body: dict[str, Any], status: int = 200) -> Reply:
+def _reply(body: object, status: int = 200) -> Reply:
     return Reply(
         status, json.dumps(body).encode(), {"Content-Type": "application/vnd.schemaregistry.v1+json"}
     )

@@ -93,8 +93,14 @@ impl Reader<'_> {
         let mut claim = self.claim()?;
         self.findings.lock().is_lost = false;
         let fetcher = Fetcher::start(self.integration, self.group, &claim.offsets)?;
-        let mut converter =
-            Converter { source: self.source, registry: self.integration.registry.clone().map(Registry::new) };
+        let mut converter = Converter {
+            source: self.source,
+            registry: self
+                .integration
+                .registry
+                .clone()
+                .map(|spec| Registry::new(spec, self.pipe.stop().clone())),
+        };
         // An earlier fault is over once rows have loaded, or every partition has been found to have none.
         let mut unheard: BTreeSet<_> = claim.offsets.keys().cloned().collect();
         while self.goes_on(&claim)? {

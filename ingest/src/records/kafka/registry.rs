@@ -5,21 +5,25 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use moulin_formats::{AvroSchema, ProtobufSchema, ProtobufType, Target};
 use moulin_types::json::{JsonReader, JsonRules};
 use moulin_types::variant::VariantWriter;
 use moulin_types::{Error, ErrorCode, Result};
+use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::web;
 use crate::cloud;
 use crate::integration::kafka::{RegistryLogin, RegistrySpec};
 
-const SCHEMA_NOT_FOUND: u64 = 40_403;
+/// The registry's codes for no such subject, version and schema.
+const NOT_FOUND: RangeInclusive<u64> = 40_401..=40_403;
 const REFERENCES_MAX: usize = 1_000;
 const CACHED_MAX: usize = 1_000;
 const NESTING_MAX: u64 = 100;
@@ -76,13 +80,14 @@ struct Reference {
 
 pub(super) struct Registry {
     spec: RegistrySpec,
+    stop: CancellationToken,
     schemas: HashMap<SchemaId, Result<Schema>>,
     path: Vec<usize>,
 }
 
 impl Registry {
-    pub fn new(spec: RegistrySpec) -> Self {
-        Self { spec, schemas: HashMap::new(), path: Vec::new() }
+    pub fn new(spec: RegistrySpec, stop: CancellationToken) -> Self {
+        Self { spec, stop, schemas: HashMap::new(), path: Vec::new() }
     }
 
     /// A schema may yet be registered under an id that was unknown.
@@ -127,9 +132,13 @@ impl Registry {
     fn fetch(&self, id: SchemaId) -> Result<Schema> {
         let kind = if matches!(id, SchemaId::Number(_)) { "ids" } else { "guids" };
         let answer = self.get(&["schemas", kind, &id.to_string()], None)?;
-        let code =
-            serde_json::from_slice::<Value>(&answer.body).ok().and_then(|body| body["error_code"].as_u64());
-        if code == Some(SCHEMA_NOT_FOUND) {
+        // A registry from before GUIDs has no such path, and neither has a server that is no registry.
+        let lacks_guids = || {
+            let is_doubtful = kind == "guids" && answer.status == StatusCode::NOT_FOUND;
+            is_doubtful
+                && self.get(&["schemas", "types"], None).and_then(|types| types.json::<Vec<String>>()).is_ok()
+        };
+        if says_not_found(&answer) || lacks_guids() {
             return Err(bad(format!("The schema registry has no schema {id}.")));
         }
         let root: Registered = answer.json()?;
@@ -167,7 +176,11 @@ impl Registry {
                 return Err(bad(format!("The record's schema refers to more than {REFERENCES_MAX} others.")));
             }
             let path = ["subjects", subject, "versions", &version.to_string()];
-            let referenced: Registered = self.get(&path, Some("deleted=true"))?.json()?;
+            let answer = self.get(&path, Some("deleted=true"))?;
+            if says_not_found(&answer) {
+                return Err(bad(format!("The schema registry has no version {version} of '{subject}'.")));
+            }
+            let referenced: Registered = answer.json()?;
             self.add_referenced(&referenced, seen, found)?;
             found.push((name.clone(), referenced.schema));
         }
@@ -175,6 +188,9 @@ impl Registry {
     }
 
     fn get(&self, path: &[&str], query: Option<&str>) -> Result<web::Answer> {
+        if self.stop.is_cancelled() {
+            return Err(Error::io("get a schema from the registry", "the pipe is stopping"));
+        }
         let mut url = self.spec.url.clone();
         url.path_segments_mut()
             .map_err(|()| Error::internal("a URL has no path"))?
@@ -233,6 +249,11 @@ impl Datum<'_> {
             }
         }
     }
+}
+
+fn says_not_found(answer: &web::Answer) -> bool {
+    let body = serde_json::from_slice::<Value>(&answer.body).unwrap_or_default();
+    body["error_code"].as_u64().is_some_and(|code| NOT_FOUND.contains(&code))
 }
 
 pub(super) fn bad(message: impl Into<String>) -> Error {
