@@ -179,6 +179,10 @@ impl Profile {
         self.kinds & TEXT != 0
     }
 
+    pub fn has_other_than_text(&self) -> bool {
+        self.kinds & !(TEXT | NOT_FINITE) != 0
+    }
+
     /// [`SqlType::Null`] if there were no values.
     pub fn sql_type(&self, fit: Fit) -> SqlType {
         let only = |kinds: u16| self.kinds & !kinds == 0;

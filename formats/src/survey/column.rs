@@ -3,11 +3,14 @@
 use moulin_types::calendar::split_day;
 use moulin_types::{SqlType, TextFormats, TimestampKind, decimal, excerpt, parse};
 
-use super::spelling::{Style, is_missing};
+use super::spelling::{Style, is_figure, is_missing};
 use crate::infer::kind::{FLOAT_DIGITS, Kind, Profile};
 
 /// Fewer digits than this are more likely a spreadsheet's day number, or YYYYMMDD, than seconds since 1970.
 const EPOCH_DIGITS_MIN: u8 = 9;
+
+/// A column with more words than this is plainly one of text.
+const STRAY_TEXTS_MAX: u32 = 100;
 
 #[derive(Clone, Default)]
 pub(super) struct Findings {
@@ -22,6 +25,8 @@ pub(super) struct Findings {
     pub has_dates: bool,
     /// A word such as `NA`, or white space.
     pub missing: Option<String>,
+    pub first_text: Option<String>,
+    pub texts: u32,
 }
 
 /// The column as one style reads it.
@@ -45,8 +50,23 @@ fn remember(example: &mut Option<String>, value: &[u8]) {
 impl Findings {
     /// The column is text, whatever else comes.
     #[inline]
-    pub fn is_settled(&self) -> bool {
+    pub fn is_text(&self) -> bool {
         self.target.map_or(self.common.has_text(), |target| matches!(target, SqlType::Varchar { .. }))
+    }
+
+    /// No further value is worth a look.
+    #[inline]
+    pub fn is_settled(&self) -> bool {
+        self.is_text() && (self.target.is_some() || self.texts > STRAY_TEXTS_MAX)
+    }
+
+    /// The value to blame, if a new column is text although it seems to be meant for numbers or dates.
+    pub fn stray_text(&self) -> Option<&str> {
+        let mut profiles = self.by_style.iter().map(|reading| &reading.profile).chain([&self.common]);
+        let is_mostly_typed = self.texts <= STRAY_TEXTS_MAX && profiles.any(Profile::has_other_than_text);
+        self.first_text
+            .as_deref()
+            .filter(|text| self.target.is_none() && (is_mostly_typed || is_figure(text)))
     }
 
     /// Takes in a field that is not empty. `scratch` is for the respelled value.
@@ -81,7 +101,13 @@ impl Findings {
     fn observe_styles(&mut self, kind: Kind, value: &[u8], scratch: &mut [Vec<u8>; 2]) {
         let kinds = Style::BOTH.map(|style| style.respell(value, &mut scratch[style as usize]));
         match kinds {
-            [None, None] => return self.add_common(kind, value),
+            [None, None] => {
+                if matches!(kind, Kind::Text | Kind::Code) {
+                    self.texts = self.texts.saturating_add(1);
+                    remember(&mut self.first_text, value);
+                }
+                return self.add_common(kind, value);
+            }
             [Some(_), Some(_)] if scratch[0] == scratch[1] => {}
             [Some(_), Some(_)] => remember(&mut self.ambiguous, value),
             [american, _] => remember(&mut self.by_style[usize::from(american.is_none())].proof, value),
@@ -98,6 +124,8 @@ impl Findings {
     pub fn merge(&mut self, other: Self) {
         self.common.merge(other.common);
         self.has_dates |= other.has_dates;
+        self.texts = self.texts.saturating_add(other.texts);
+        self.first_text = self.first_text.take().or(other.first_text);
         self.ambiguous = self.ambiguous.take().or(other.ambiguous);
         self.missing = self.missing.take().or(other.missing);
         for (reading, other) in self.by_style.iter_mut().zip(other.by_style) {
@@ -111,7 +139,7 @@ impl Findings {
     /// The only style that reads all that either reads, if the values show one.
     pub fn proven_style(&self) -> Option<Style> {
         match self.by_style.each_ref().map(|reading| reading.proof.is_some()) {
-            _ if self.is_settled() => None,
+            _ if self.is_text() => None,
             [true, false] => Some(Style::American),
             [false, true] => Some(Style::European),
             _ => None,

@@ -3,13 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use csv_nose::{Quote, Sniffer};
-use moulin_types::{OptionValue, Options, Result, TextFormats};
+use moulin_types::{OptionValue, Options, Result};
 
-use super::spelling::{Style, is_missing};
+use super::spelling::{self, is_missing};
 use super::{Hints, name_key, refusal, with_option};
 use crate::Target;
 use crate::csv::{CsvOptions, Fields};
-use crate::infer::kind::Kind;
 
 /// Others, such as the space, are too often a part of the values to be guessed.
 const USUAL_DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -22,8 +21,11 @@ pub(super) struct Layout {
     /// A name for each field. Empty without a header.
     pub header: Vec<String>,
     pub width: usize,
-    /// The lines above the header that are not blank.
+    /// The start of what stands above the header.
     pub title: Option<String>,
+    /// A row of units below the header, which is skipped with it.
+    pub units: Option<String>,
+    pub skips_totals: Option<bool>,
 }
 
 struct Row {
@@ -55,8 +57,23 @@ impl Row {
 }
 
 fn is_typed(cell: &str) -> bool {
-    !matches!(Kind::of_field(cell.as_bytes(), TextFormats::standard()), Kind::Text | Kind::NotFinite)
-        || Style::BOTH.iter().any(|style| style.respell(cell.as_bytes(), &mut Vec::new()).is_some())
+    spelling::is_typed(cell.as_bytes())
+}
+
+/// Whether `cell` is a word above nothing but numbers or dates.
+fn heads_typed_values(cell: &str, index: usize, below: &[Row]) -> bool {
+    let is_present = |cell: &str| !is_missing(cell.as_bytes());
+    let mut values =
+        below.iter().filter_map(|row| row.cells.get(index)).filter(|value| is_present(value)).peekable();
+    is_present(cell) && !is_typed(cell) && values.peek().is_some() && values.all(|value| is_typed(value))
+}
+
+/// Whether the first of these rows has only such words, with gaps, as in `,,kg,EUR`.
+fn starts_with_units(data: &[Row]) -> bool {
+    let [first, below @ ..] = data else { return false };
+    let mut cells = first.cells.iter().enumerate();
+    first.cells.iter().any(String::is_empty)
+        && cells.all(|(index, cell)| cell.is_empty() || heads_typed_values(cell, index, below))
 }
 
 /// The rows that are not blank. The last of a sample that is not the whole file may be cut short.
@@ -105,11 +122,17 @@ impl Layout {
         let extents = rows[header.unwrap_or(0)..].iter().map(Row::extent).filter(|extent| *extent <= most);
         let width = extents.max().unwrap_or(most);
         names.truncate(width);
-        let options = with_option(&options, "SKIP_HEADER", header.map_or(0, |header| rows[header].lines.1))?;
+        let units = data
+            .first()
+            .filter(|_| header.is_some() && hints.header_line.is_none() && starts_with_units(data));
+        let last_skipped = units.or(header.map(|header| &rows[header]));
+        let options = with_option(&options, "SKIP_HEADER", last_skipped.map_or(0, |row| row.lines.1))?;
         Ok(Self {
             csv: CsvOptions::take(&mut options.clone())?,
             options,
             header: names,
+            units: units.and_then(|units| units.filled().next().cloned()),
+            skips_totals: hints.skips_totals,
             width,
             title: header.filter(|header| *header > 0).and_then(|_| rows[0].filled().next().cloned()),
         })
@@ -175,14 +198,9 @@ fn dialect(sample: &[u8], is_whole: bool, hints: &Hints) -> Result<Options> {
         }
     };
     let delimiter = CsvOptions::take(&mut options.clone())?.dialect.field_delimiter;
-    let lines = || sample.split(|byte| matches!(byte, b'\n' | b'\r')).take(SAMPLE_RECORDS);
-    let is_padded = |line: &[u8]| {
-        memchr::memmem::find_iter(line, &delimiter).any(|at| line.get(at + delimiter.len()) == Some(&b' '))
-    };
-    let mut split_lines = lines().filter(|line| memchr::memmem::find(line, delimiter.as_bytes()).is_some());
     let is_single_quoted =
         sniffed.is_some_and(|dialect| dialect.quote == Quote::Some(b'\'')) && !sample.contains(&b'"');
-    if split_lines.all(is_padded) && lines().any(is_padded) && !is_quoted_tightly(sample, &delimiter) {
+    if is_padded(&String::from_utf8_lossy(sample), &delimiter) {
         options = with_option(&options, "TRIM_SPACE", true)?;
     }
     let mut alternatives = vec![("TRIM_SPACE", "TRUE"), ("ESCAPE", "\\")];
@@ -204,9 +222,12 @@ fn dialect(sample: &[u8], is_whole: bool, hints: &Hints) -> Result<Options> {
     Ok(options)
 }
 
-/// A quote right after a delimiter shows that the spaces after other delimiters are within values.
-fn is_quoted_tightly(sample: &[u8], delimiter: &str) -> bool {
-    memchr::memmem::find(sample, format!("{delimiter}\"").as_bytes()).is_some()
+/// Whether a space follows every delimiter of the first line that has any, and some delimiter of each other.
+fn is_padded(sample: &str, delimiter: &str) -> bool {
+    let padded = format!("{delimiter} ");
+    let mut lines = sample.split(['\n', '\r']).take(SAMPLE_RECORDS).filter(|line| line.contains(delimiter));
+    lines.next().is_some_and(|first| first.matches(delimiter).count() == first.matches(&padded).count())
+        && lines.all(|line| line.contains(&padded))
 }
 
 /// The row that names the columns, if any does.
@@ -226,24 +247,15 @@ fn find_header(rows: &[Row], table: &[Target]) -> Result<Option<usize>> {
         return Ok(Some(header));
     }
     let (candidate, below) = (&rows[first_full], &rows[first_full + 1..]);
-    let heads_typed_values = candidate.cells.iter().enumerate().any(|(index, cell)| {
-        let mut values = below
-            .iter()
-            .filter_map(|row| row.cells.get(index))
-            .filter(|value| !is_missing(value.as_bytes()))
-            .peekable();
-        !is_missing(cell.as_bytes())
-            && !is_typed(cell)
-            && values.peek().is_some()
-            && values.all(|value| is_typed(value))
-    });
+    let is_surely_header =
+        candidate.cells.iter().enumerate().any(|(index, cell)| heads_typed_values(cell, index, below));
     // A header may leave a column unnamed, and so have fewer cells too.
     let is_header_above = |above: &Row| {
         let count = above.filled().count();
         above.is_words() && count * 2 >= usual && (count > 1 || above.cells[0].is_empty())
     };
     match first_full.checked_sub(1) {
-        _ if heads_typed_values => Ok(Some(first_full)),
+        _ if is_surely_header => Ok(Some(first_full)),
         Some(above)
             if is_header_above(&rows[above])
                 && (!candidate.is_words() || rows[above].cells[0].is_empty()) =>

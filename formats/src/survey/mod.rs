@@ -37,6 +37,8 @@ pub struct Hints {
     pub header_line: Option<usize>,
     pub numbers: Option<Style>,
     pub dates: Option<Style>,
+    /// Whether rows that look like sums of others are left out.
+    pub skips_totals: Option<bool>,
 }
 
 /// A file to survey.
@@ -229,6 +231,12 @@ impl Survey {
         } else if layout.header.is_empty() && layout.width > 0 && hints.header_line.is_none() {
             self.notes.push("found no header, so the first line is a row".to_owned());
         }
+        self.notes.extend(
+            layout
+                .units
+                .iter()
+                .map(|unit| format!("passed over the row of units, such as '{unit}', below the header")),
+        );
         let (names, matcher) = (layout.names(), Matcher::new(table, self.binding));
         let target =
             |(index, name): (usize, &String)| matcher.column(index, name).map(|column| column.sql_type);
@@ -261,6 +269,10 @@ impl Survey {
             findings.target.unwrap_or(profile.sql_type(Fit::Roomy)),
             SqlType::Varchar { .. } | SqlType::Null
         );
+        let blamed =
+            findings.stray_text().or(other.proof.as_deref().filter(|_| !findings.is_text() && !is_typed));
+        self.notes
+            .extend(blamed.map(|value| format!("column {name} is text because of values such as '{value}'")));
         if let Some(word) = findings.missing.as_ref().filter(|word| is_typed && !word.is_empty()) {
             self.notes.push(format!("'{word}' in column {name} is read as NULL"));
         }
@@ -356,7 +368,7 @@ fn file_type(sample: &[u8], name: &str) -> Result<&'static str> {
         Some("JSON" | "XML") if is_named("csv") || is_named("tsv") => Ok("CSV"),
         Some("CSV") if ["json", "jsonl", "ndjson"].into_iter().any(is_named) => Ok("JSON"),
         Some(name) => Ok(name),
-        None if head.contains(&0) => Err(refusal(
+        None if memchr::memchr_iter(0, head).count() * 8 > head.len() => Err(refusal(
             "This is not text, Parquet, Avro or ORC. If it is UTF-16 without a byte order mark, give --encoding UTF16LE.",
         )),
         None => Ok("CSV"),
@@ -383,7 +395,7 @@ fn choose_style(
     };
     let [american, european] = column.by_style.each_ref().map(|reading| reading.proof.as_deref());
     match (american, european, column.ambiguous.as_deref()) {
-        _ if column.is_settled() => Ok(Style::American),
+        _ if column.is_text() => Ok(Style::American),
         // A new column is then text. In the table's column, some values would be read against the others.
         (Some(one), Some(other), Some(_)) if column.target.is_some() => {
             Err(refusal(format!("Column {name} mixes two ways of writing, as in '{one}' and '{other}'.")))

@@ -68,6 +68,12 @@ pub(super) fn fields(
             let start = fields.end;
             fields.read(&layout.csv, text, start);
             let kind = layout.classify(&fields, text, start);
+            if kind == RowKind::Totals {
+                let row = excerpt(&text[start..fields.content_end]);
+                return Err(refusal(format!(
+                    "The row '{row}' looks like a sum of others. Give --totals skip or --totals keep."
+                )));
+            }
             scanned.has_untidy_rows |= matches!(kind, RowKind::Overhanging | RowKind::Filler);
             if matches!(kind, RowKind::Data | RowKind::Overhanging) {
                 for (index, (value, column)) in fields.texts(text).zip(&mut scanned.columns).enumerate() {
@@ -161,10 +167,10 @@ fn member_kind(name: &str, value: &VariantValue, target: Option<SqlType>) -> Res
                 let mut out = Vec::new();
                 style.respell(text, &mut out).map(|_| out)
             });
-            is_changed = european.is_some()
-                && american != european
-                && matches!(target, Some(SqlType::Date | SqlType::Timestamp { .. }));
-            kind = Kind::Text;
+            if european.is_some() && american != european {
+                is_changed = matches!(target, Some(SqlType::Date | SqlType::Timestamp { .. }));
+                kind = Kind::Text;
+            }
         }
         let is_typed = |target: &SqlType| !matches!(target, SqlType::Varchar { .. });
         is_changed |= target

@@ -30,7 +30,12 @@ impl Style {
 
     fn number(self, value: &str, out: &mut Vec<u8>) -> Option<()> {
         let (mark, grouping) = if self == Self::American { ('.', ',') } else { (',', '.') };
-        let unsigned = value.strip_prefix(['-', '\u{2212}']).inspect(|_| out.push(b'-')).unwrap_or(value);
+        // Accountants write (1.50) and 1.50-. Without decimals, those are as often footnotes and ranges.
+        let in_accounts =
+            || value.strip_suffix('-').or(value.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')));
+        let negative =
+            value.strip_prefix(['-', '\u{2212}']).or_else(|| in_accounts().filter(|_| value.contains(mark)));
+        let unsigned = negative.inspect(|_| out.push(b'-')).unwrap_or(value);
         let (whole, fraction) =
             unsigned.split_once(mark).map_or((unsigned, None), |(whole, rest)| (whole, Some(rest)));
         match whole.chars().find(|character| !character.is_ascii_digit()) {
@@ -98,4 +103,15 @@ fn month_number(word: &str) -> Option<usize> {
 pub(super) fn is_missing(value: &[u8]) -> bool {
     const WORDS: [&str; 7] = ["", "NULL", "\\N", "NA", "N/A", "#N/A", "None"];
     WORDS.iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// Whether text is a figure with nothing but signs about it, as `$5`, `12 %` and `1/2/24` are.
+pub(super) fn is_figure(text: &str) -> bool {
+    text.contains(char::is_numeric) && !text.contains(char::is_alphabetic)
+}
+
+/// Whether the value is a number, a date or a time in either style.
+pub(super) fn is_typed(value: &[u8]) -> bool {
+    !matches!(Kind::of_field(value, TextFormats::standard()), Kind::Text | Kind::NotFinite)
+        || Style::BOTH.iter().any(|style| style.respell(value, &mut Vec::new()).is_some())
 }

@@ -101,6 +101,23 @@ fn what_has_two_readings_needs_a_flag() {
 }
 
 #[test]
+fn what_a_spreadsheet_adds_is_not_taken_for_data() {
+    assert_eq!(load_new("n,sum\n,EUR\n1,(2.50)\n2,3.00-\n"), "N FIXED|SUM FIXED\n1|-2.50\n2|-3.00");
+    assert_eq!(load_new("a, b\nx,\" y, z\"\nu, v\n"), "A TEXT|B TEXT\nx| y, z\nu|v");
+    let totals = "n,sum\n1,2\nTotal:,2\n";
+    assert!(load_new(totals).contains("--totals"));
+    for (skips, expected) in [(true, "N FIXED|SUM FIXED\n1|2"), (false, "N TEXT|SUM FIXED\n1|2\nTotal:|2")] {
+        assert_eq!(
+            load(totals, &Hints { skips_totals: Some(skips), ..Hints::default() }, &[]).unwrap(),
+            expected
+        );
+    }
+    let survey = Survey::of(&input(b"a,b,c\n#REF!,$5,x\n1,$6,y\n"), &Hints::default(), &[]).unwrap();
+    let because = |name, value| format!("column {name} is text because of values such as '{value}'");
+    assert_eq!(survey.notes, [because("a", "#REF!"), because("b", "$5")]);
+}
+
+#[test]
 fn a_value_that_its_column_would_change_stops_the_file() {
     let money = SqlType::Number { precision: 10, scale: 2 };
     let cases = [

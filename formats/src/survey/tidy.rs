@@ -4,7 +4,7 @@
 //! number that its author sees, and a file that grows has a copy that grows.
 
 use super::layout::Layout;
-use super::spelling::{Style, is_missing};
+use super::spelling::{Style, is_missing, is_typed};
 use crate::csv::Fields;
 
 #[derive(PartialEq)]
@@ -14,10 +14,23 @@ pub(super) enum RowKind {
     Overhanging,
     /// A line without a byte, which a load passes over.
     Blank,
-    /// Only delimiters and spaces, or the header again.
+    /// Only delimiters and spaces, the header again, or totals that are to be skipped.
     Filler,
+    /// Looks like a spreadsheet's sums, and the user has not said what to do with those.
+    Totals,
     /// A load rejects it.
     Bad,
+}
+
+/// A label such as `Total`, and after it only figures.
+#[inline]
+fn is_totals<'a>(fields: impl Iterator<Item = &'a [u8]>) -> bool {
+    const LABELS: [&str; 6] = ["total", "totals", "grand total", "subtotal", "summe", "gesamt"];
+    let mut filled = fields.filter(|field| !field.is_empty()).peekable();
+    let label = filled.next().map(|label| label.strip_suffix(b":").unwrap_or(label)).unwrap_or_default();
+    LABELS.iter().any(|known| label.eq_ignore_ascii_case(known.as_bytes()))
+        && filled.peek().is_some()
+        && filled.all(is_typed)
 }
 
 impl Layout {
@@ -37,6 +50,9 @@ impl Layout {
             None => RowKind::Filler,
             Some(last) if last >= self.width || fields.len() < self.width => RowKind::Bad,
             Some(_) if repeats_header() => RowKind::Filler,
+            Some(_) if self.skips_totals != Some(false) && is_totals(fields.texts(text)) => {
+                if self.skips_totals.is_some() { RowKind::Filler } else { RowKind::Totals }
+            }
             Some(_) if fields.len() > self.width => RowKind::Overhanging,
             Some(_) => RowKind::Data,
         }

@@ -61,6 +61,15 @@ pub struct Arguments {
     /// How to read 1,234 and 1.234, where the file does not show it
     #[arg(long, value_enum, help_heading = "Delimited text")]
     decimal_mark: Option<DecimalMark>,
+    /// What to do with rows such as `Total,,1234.50`
+    #[arg(long, value_enum, help_heading = "Delimited text")]
+    totals: Option<Totals>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Totals {
+    Skip,
+    Keep,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -82,6 +91,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         delimiter: arguments.delimiter,
         encoding: arguments.encoding,
         header_line: arguments.header_line,
+        skips_totals: arguments.totals.map(|totals| totals == Totals::Skip),
         dates: arguments.date_order.map(|order| style(order == DateOrder::Dmy)),
         numbers: arguments.decimal_mark.map(|mark| style(mark == DecimalMark::Comma)),
     };
