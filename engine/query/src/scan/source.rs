@@ -15,10 +15,11 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
+use futures::StreamExt;
 use moulin_types::form::to_form;
 use moulin_types::{Rows, SqlType};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -120,7 +121,7 @@ impl TableProvider for SourceScan {
             limit,
             properties: Arc::new(properties),
             unclaimed: Mutex::default(),
-            _stop: cancel.drop_guard(),
+            stop: Arc::new(cancel.drop_guard()),
         }))
     }
 }
@@ -132,7 +133,8 @@ struct SourceExec {
     properties: Arc<PlanProperties>,
     /// The streams of the latest opening that have not been run.
     unclaimed: Mutex<Vec<Option<SourceBatches>>>,
-    _stop: DropGuard,
+    /// Shared with the streams, which may outlive the plan.
+    stop: Arc<DropGuard>,
 }
 
 impl SourceExec {
@@ -210,7 +212,11 @@ impl ExecutionPlan for SourceExec {
             }
             Ok(())
         });
-        Ok(builder.build())
+        let stop = Arc::clone(&self.stop);
+        let batches = builder.build().inspect(move |_| {
+            let _held = &stop;
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }
 
