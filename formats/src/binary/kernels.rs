@@ -105,8 +105,8 @@ fn typed(meaning: Meaning, stored: &Stored, nulls: Nulls) -> Typed {
             let nanos = bytes.bytes_iter().map(|bytes| if bytes.is_empty() { 0 } else { int96_nanos(bytes) });
             nanoseconds(nanos.collect(), kind, nulls)
         }
-        (Meaning::Text, Stored::Bytes(bytes)) if is_utf8(bytes) => {
-            // SAFETY: every value has just been found to be UTF-8.
+        (Meaning::Text, Stored::Bytes(bytes)) if bytes.is_ascii || is_utf8(bytes) => {
+            // SAFETY: every value has been found to be UTF-8.
             let texts = unsafe { with_nulls(bytes, nulls).to_string_view_unchecked() };
             Some((SqlType::Varchar { length: longest(bytes) }, Arc::new(texts)))
         }

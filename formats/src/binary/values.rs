@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryViewArray};
+use arrow::array::{Array, ArrayRef};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use moulin_types::SqlType;
 
 use super::avro::Datums;
 use super::meaning::Meaning;
+use super::views::Strings;
 
 /// One value for each row. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -48,7 +49,7 @@ pub(super) enum Kind {
 pub(super) enum Stored {
     Words(ScalarBuffer<i64>),
     Wide(ScalarBuffer<i128>),
-    Bytes(BinaryViewArray),
+    Bytes(Strings),
 }
 
 impl Values {

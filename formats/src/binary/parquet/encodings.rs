@@ -26,17 +26,17 @@ pub(super) enum Encoded {
     Indices(Hybrid),
     Flags(Hybrid),
     Delta(Delta),
-    Strings(Strings),
+    Strings(Packed),
     /// Each string starts with some of the one before.
     Prefixed {
         prefixes: Delta,
-        suffixes: Strings,
+        suffixes: Packed,
         latest: Vec<u8>,
     },
 }
 
 /// All the lengths, then all the bytes.
-pub(super) struct Strings {
+pub(super) struct Packed {
     lengths: Delta,
     data: Buffer,
     at: usize,
@@ -51,14 +51,10 @@ impl Encoded {
             (2 | 8, _) => Self::Indices(Hybrid::new(after(1), data[0].into())?),
             (RLE, Physical::Boolean) => Self::Flags(Hybrid::new(after(4), 1)?),
             (5, Physical::Word(_)) => Self::Delta(Delta::new(data, 0)?),
-            (6, Physical::Bytes) => Self::Strings(Strings::new(data, 0)?),
+            (6, Physical::Bytes) => Self::Strings(Packed::new(data, 0)?),
             (7, Physical::Bytes | Physical::Fixed(_)) => {
                 let prefixes = Delta::new(data.clone(), 0)?;
-                Self::Prefixed {
-                    suffixes: Strings::new(data, prefixes.end()?)?,
-                    prefixes,
-                    latest: Vec::new(),
-                }
+                Self::Prefixed { suffixes: Packed::new(data, prefixes.end()?)?, prefixes, latest: Vec::new() }
             }
             (9, Physical::Word(width) | Physical::Fixed(width)) if data.len().is_multiple_of(width) => {
                 let mut plain = vec![0; data.len()];
@@ -119,7 +115,7 @@ impl Encoded {
     }
 }
 
-impl Strings {
+impl Packed {
     fn new(data: Buffer, start: usize) -> Parsed<Self> {
         let lengths = Delta::new(data.clone(), start)?;
         Ok(Self { at: lengths.end()?, lengths, data })
@@ -160,9 +156,11 @@ pub(super) fn read_plain(
             *at = (0..count).try_fold(*at, |at, _| viewer.push(at, width))?;
         }
         Physical::Bytes => {
-            let (mut viewer, bytes) = (out.views.of(data)?, &data[..]);
+            let (start, bytes) = (*at, &data[..]);
             let length = |at| u32::from_le_bytes(wire::padded(bytes, at)) as usize;
-            *at = (0..count).try_fold(*at, |at, _| viewer.push(at + 4, length(at)))?;
+            *at = out.views.extend_within(data, start, |viewer| {
+                (0..count).try_fold(start, |at, _| viewer.push(at + 4, length(at)))
+            })?;
         }
     }
     Ok(())
