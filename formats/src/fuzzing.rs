@@ -16,7 +16,7 @@ proptest! {
         text in r#"([ab1,.:|"\\\n\r\[\]{}é -]|</?a>|\{"a":|2024-01-02){0,20}"#,
     ) {
         let input = [&choices, text.as_bytes()].concat();
-        [targets::csv, targets::json, targets::xml].iter().for_each(|target| target(&input));
+        [targets::csv, targets::json, targets::xml, targets::columnar].iter().for_each(|target| target(&input));
         targets::values(&input[7..]);
     }
 }

@@ -102,7 +102,7 @@ def _interval(data: bytes, *_: object) -> dict[str, int]:
 
 
 # fastavro leaves these logical types as they are stored.
-fastavro.read.LOGICAL_READERS.update(  # type: ignore[attr-defined]
+fastavro.read.LOGICAL_READERS.update(
     {
         "long-timestamp-nanos": lambda count, *_: timestamp(count, "ns"),
         "long-local-timestamp-nanos": lambda count, *_: timestamp(count, "ns"),

@@ -4,11 +4,10 @@ use std::io::{self, BufRead, Read};
 
 use moulin_types::{Error, ErrorCode, Result};
 
+use super::lzo;
 use super::wire::{self, Parsed};
 
 const XZ_MEMORY_BYTES_MAX: u64 = 256 << 20;
-/// The LZO library takes no limit on its output, which can be 255 times its input.
-const LZO_INPUT_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Codec {
@@ -39,12 +38,7 @@ impl Codec {
             Self::Snappy => Ok(snap::raw::Decoder::new().decompress(input, output)?),
             Self::Zstd => zstd::bulk::decompress_to_buffer(input, output),
             Self::Lz4 => lz4_flex::block::decompress_into(input, output).map_err(io::Error::other),
-            Self::Lzo if input.len() > LZO_INPUT_BYTES_MAX => Err(io::Error::other("a block is over 1 MiB")),
-            Self::Lzo => {
-                let plain = lzokay_native::decompress_all(input, None).map_err(io::Error::other)?;
-                output.get_mut(..plain.len()).ok_or_else(too_long)?.copy_from_slice(&plain);
-                Ok(plain.len())
-            }
+            Self::Lzo => lzo::expand(input, output).map_err(|_| io::ErrorKind::InvalidData.into()),
             Self::HadoopLz4 | Self::HadoopLzo => {
                 let bare = if self == Self::HadoopLz4 { Self::Lz4 } else { Self::Lzo };
                 bare.expand_framed(input, output).or_else(|_| bare.try_expand(input, output))

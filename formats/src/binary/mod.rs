@@ -10,6 +10,7 @@ mod decoder;
 mod fit;
 mod groups;
 mod kernels;
+mod lzo;
 mod meaning;
 mod options;
 mod orc;
