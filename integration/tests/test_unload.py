@@ -264,6 +264,6 @@ def test_partitioning_more_rows_than_fit_in_memory(start_server):
         client.run("CREATE DATABASE d", f"CREATE STAGE s URL = 'file://{server.allow_dir}/'")
         client.run("CREATE TABLE t (id INT, text VARCHAR)", "COPY INTO t FROM @s")
         options = "FILE_FORMAT = (TYPE = PARQUET COMPRESSION = NONE) HEADER"
-        client.run(f"COPY INTO @s/out/ FROM t PARTITION BY 'k=' || id % 7 {options}")
+        client.run(f"COPY INTO @s/out/ FROM t PARTITION BY 'k=' || (id % 7) {options}")
     table = pyarrow.parquet.read_table(server.allow_dir / "out", columns=["ID", "k"])
     assert sorted(zip(*table.to_pydict().values(), strict=True)) == [(n, n % 7) for n in range(200_000)]
