@@ -82,10 +82,6 @@ impl FileFormat {
         }
     }
 
-    pub fn is_json(&self) -> bool {
-        matches!(self.syntax, Syntax::Json(_))
-    }
-
     pub fn is_csv(&self) -> bool {
         matches!(self.syntax, Syntax::Csv(_))
     }

@@ -29,9 +29,14 @@ const CLOCK_FORMATS: [&str; 6] =
     ["", " HH24:MI", " HH24:MI:SS", " HH24:MI:SS.FF", " HH12:MI AM", " HH12:MI:SS AM"];
 const WORDS_FOR_NULL: [&str; 10] = ["", "null", "\\N", "na", "n/a", "#n/a", "nan", "none", "nil", "-"];
 
-static DATE_MODELS: LazyLock<Vec<FormatModel>> = LazyLock::new(|| {
-    let texts = DATE_FORMATS.iter().flat_map(|date| CLOCK_FORMATS.map(|clock| format!("{date}{clock}")));
-    texts.map(|text| FormatModel::parse(&text).expect("the formats are valid")).collect()
+/// Each of the usual date formats with each clock, by how many colons they have.
+static USUAL_DATES: LazyLock<[Vec<TextFormats>; 3]> = LazyLock::new(|| {
+    let mut by_colons: [Vec<_>; 3] = Default::default();
+    for text in DATE_FORMATS.iter().flat_map(|date| CLOCK_FORMATS.map(|clock| format!("{date}{clock}"))) {
+        let date_input = Some(FormatModel::parse(&text).expect("the formats are valid"));
+        by_colons[text.matches(':').count()].push(TextFormats { date_input, ..TextFormats::default() });
+    }
+    by_colons
 });
 
 /// The error, followed by a sentence on how to mend it.
@@ -114,18 +119,17 @@ pub(crate) fn for_value(
             Some("If it is a spreadsheet's number for a day, save the column as dates".to_owned())
         }
         SqlType::Date | SqlType::Timestamp { .. } if text.bytes().any(|byte| byte.is_ascii_digit()) => {
-            let with = |model: Option<FormatModel>| TextFormats {
-                date_input: model.clone(),
-                timestamp_input: model,
-                ..formats.clone()
-            };
-            let fitting = DATE_MODELS.iter().filter(|model| reads(with(Some((*model).clone()))));
+            let reads = |formats: &TextFormats| parse::date(text.as_bytes(), formats).is_ok();
+            let usual = USUAL_DATES.get(text.matches(':').count()).into_iter().flatten();
+            let fitting =
+                usual.filter(|formats| reads(formats)).filter_map(|formats| formats.date_input.as_ref());
             let mut names: Vec<_> = fitting.map(|model| format!("'{}'", model.as_str())).collect();
             // A short year also reads as a long one, of the first century.
             if names.iter().any(|name| !name.contains("YYYY")) {
                 names.retain(|name| !name.contains("YYYY"));
             }
-            if reads(with(None)) {
+            if text.contains(|character: char| !character.is_ascii_digit()) && reads(TextFormats::standard())
+            {
                 names = vec!["AUTO".to_owned()];
             }
             let option = if sql_type == SqlType::Date { "DATE_FORMAT" } else { "TIMESTAMP_FORMAT" };

@@ -88,7 +88,9 @@ impl Suspect<'_> {
         let is_unsplit = self.record.fields == 1 && self.layout.targets.len() > 1;
         unquoted
             .or_else(|| for_other_type(self.raw, "CSV"))
-            .or_else(|| other_dialect(dialect, self.raw, |record| is_unsplit && record.fields > 1))
+            .or_else(|| {
+                is_unsplit.then(|| other_dialect(dialect, self.raw, |record| record.fields > 1)).flatten()
+            })
             .or_else(|| self.heading())
             .or_else(|| for_value(fault, target.sql_type, value, formats))
     }
