@@ -21,7 +21,7 @@ impl Rig {
         self.inbox.join("a").exists()
     }
 
-    fn load_records(&self, copy: &str, values: &[&str]) -> PreparedRecords {
+    fn load_records(&self, copy: &str, values: &[&str]) -> records::PreparedRecords {
         let plan = TablePlan::for_records(&self.context(), &moulin_sql::parse_copy(copy).unwrap()).unwrap();
         let records = Records {
             source: "topic".to_owned(),
