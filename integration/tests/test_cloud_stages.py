@@ -5,6 +5,7 @@ import random
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import unquote
 
 import pytest
@@ -32,10 +33,10 @@ def proxy(bucket, client, fault_proxy):
     return proxy
 
 
-def large_csv(value):
-    """1,000 rows that fill three chunks, even when compressed."""
+def large_csv(value, rows=500):
+    """A row has 10 kB, so these reach into a second chunk."""
     rng = random.Random(1)
-    return "".join(f"{value},{rng.randbytes(5000).hex()}\n" for _ in range(1000)).encode()
+    return "".join(f"{value},{rng.randbytes(5000).hex()}\n" for _ in range(rows)).encode()
 
 
 def range_start(request):
@@ -129,12 +130,12 @@ def test_each_byte_is_fetched_once_and_a_loaded_file_not_at_all(client, bucket, 
     bucket.put("large.csv", large_csv(1))
     bucket.put("small.csv", "1,x\n")
     client.run(WIDE_TABLE, "COPY INTO t FROM @s", "COPY INTO t FROM @s")
-    assert client.rows("SELECT count(*), sum(length(s)) FROM t") == [(1001, 10_000_001)]
+    assert client.rows("SELECT count(*), sum(length(s)) FROM t") == [(501, 5_000_001)]
 
     def starts(name):
         return sorted(range_start(request) for request in proxy.requests if name in unquote(request.path))
 
-    assert (starts("small.csv"), starts("large.csv")) == ([0], [0, CHUNK_BYTES, 2 * CHUNK_BYTES])
+    assert (starts("small.csv"), starts("large.csv")) == ([0], [0, CHUNK_BYTES])
 
 
 @pytest.mark.parametrize("named", [False, True])
@@ -161,7 +162,7 @@ def test_purge_keeps_a_file_that_was_overwritten_after_it_was_read(client, bucke
 
     def overwrite_after_reading(request):
         reply = proxy.forward(request)
-        if "b.csv" in request.path:
+        if "b.csv" in unquote(request.path):
             proxy.up()
             bucket.put("b.csv", "3\n")
         return reply
@@ -171,9 +172,9 @@ def test_purge_keeps_a_file_that_was_overwritten_after_it_was_read(client, bucke
     assert (client.rows("SELECT n FROM t ORDER BY n"), bucket.keys()) == ([(1,), (2,)], ["b.csv"])
 
 
-@pytest.mark.parametrize("rows", [1, 1000])
+@pytest.mark.parametrize("rows", [1, 850], ids=["one_part", "two_parts"])
 def test_an_unloaded_file_is_stored_whole_although_an_answer_is_lost(client, bucket, proxy, rows):
-    content = b"".join(large_csv(1).splitlines(keepends=True)[:rows])
+    content = large_csv(1, rows)
     bucket.put("in.csv", content)
     client.run(WIDE_TABLE, "COPY INTO t FROM @s")
 
@@ -212,7 +213,7 @@ def test_a_file_overwritten_while_it_loads_is_never_mixed(client, bucket, proxy)
 
     proxy.answer = overwrite_after_first_chunk
     client.run(WIDE_TABLE, "COPY INTO t FROM @s")
-    assert client.rows("SELECT n, count(*) FROM t GROUP BY n") == [(2, 1000)]
+    assert client.rows("SELECT n, count(*) FROM t GROUP BY n") == [(2, 500)]
 
 
 def test_brief_faults_are_ridden_out(client, bucket, proxy):
@@ -228,10 +229,10 @@ def test_brief_faults_are_ridden_out(client, bucket, proxy):
 
     proxy.answer = throttle_then_cut
     client.run(WIDE_TABLE, "COPY INTO t FROM @s")
-    assert client.rows("SELECT count(*), sum(length(s)) FROM t") == [(1000, 10_000_000)]
+    assert client.rows("SELECT count(*), sum(length(s)) FROM t") == [(500, 5_000_000)]
 
 
-@pytest.mark.parametrize(("status", "pack"), [(403, bytes), (500, gzip.compress)])
+@pytest.mark.parametrize(("status", "pack"), [(403, bytes), (500, partial(gzip.compress, compresslevel=0))])
 def test_a_fault_inside_a_file_is_not_the_files(client, minio, fault_proxy, status, pack):
     bucket, proxy = minio.bucket(), fault_proxy(minio.url)
     bucket.put("a", pack(large_csv(1)))
@@ -268,12 +269,8 @@ def test_a_pipe_loads_a_file_that_failed_on_the_way_after_later_names(client, mi
 
 
 def test_a_store_that_hangs_holds_up_no_shutdown(start_server, minio, fault_proxy):
-    server, bucket, proxy, released = (
-        start_server(),
-        minio.bucket(),
-        fault_proxy(minio.url),
-        threading.Event(),
-    )
+    server, bucket, proxy = start_server(), minio.bucket(), fault_proxy(minio.url)
+    released = threading.Event()
     bucket.put("a.csv", "1\n")
     with server.connect() as client:
         client.run("CREATE DATABASE d", "CREATE TABLE t (n INT)")

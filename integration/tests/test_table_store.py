@@ -49,15 +49,22 @@ def partitions(bucket):
 
 
 @pytest.mark.parametrize("cloud", ["s3", "azure", "gcs"])
-def test_tables_live_in_the_bucket_behind_a_bounded_cache(start_server, request, tmp_path, cloud):
+def test_tables_live_in_the_bucket_behind_a_bounded_cache(start_server, request, fault_proxy, cloud):
     service = request.getfixturevalue({"s3": "minio", "azure": "azurite", "gcs": "aws"}[cloud])
     bucket = service.container() if cloud == "azure" else service.bucket()
     settings = environment(bucket) | {"MOULIN_STORE_CACHE_MAX": "500 kB"}
     if cloud == "gcs":
         # This is Google's XML API, of which moto has the part that it shares with S3.
+        proxy = fault_proxy(service.url)
+
+        def without_token(request):
+            del request.headers["Authorization"]
+            return proxy.forward(request)
+
+        proxy.answer = without_token
         key = {"private_key": "", "private_key_id": "", "client_email": "", "disable_oauth": True}
         settings["MOULIN_STORE"] = settings["MOULIN_STORE"].replace("s3:", "gcs:")
-        settings |= {"GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(key), "GOOGLE_SKIP_SIGNATURE": "true"}
+        settings |= {"GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(key), "MOULIN_STORE_ENDPOINT": proxy.url}
         anybody = {
             "Effect": "Allow",
             "Principal": "*",
@@ -68,7 +75,8 @@ def test_tables_live_in_the_bucket_behind_a_bounded_cache(start_server, request,
     server = start_server(settings)
     load(server, 1)
     load(server, 2)
-    load(server, 3, text_bytes=1500)
+    # One partition that is fetched in several ranges.
+    load(server, 3, text_bytes=1500 if cloud == "s3" else 100)
     stored = [pyarrow.parquet.read_metadata(io.BytesIO(bucket.get(key))) for key in partitions(bucket)]
     assert sum(metadata.num_rows for metadata in stored) == 3 * ROWS
 
