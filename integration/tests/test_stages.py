@@ -150,7 +150,7 @@ def test_what_a_stage_cannot_do_is_refused_by_name(client, inbox):
         ("CREATE STAGE s URL = 'azure://a.invalid/c?sig=hush'", "azure://"),
         ("CREATE STAGE s URL = 'file://relative/folder'", "file:///"),
         (f"CREATE STAGE s URL = 'file://{inbox}/a.csv'", "not a folder"),
-        ("CREATE STAGE s DIRECTORY = (ENABLE = TRUE)", "DIRECTORY"),
+        ("CREATE STAGE s DIRECTORY = (ENABLED = TRUE)", "ENABLED"),
         ("CREATE STAGE s FILE_FORMAT = (SKIP_HEDER = 1)", "SKIP_HEDER"),
         ("CREATE STAGE s COPY_OPTIONS = (ON_ERROR = SOMETIMES)", "ON_ERROR"),
         (f"PUT 'file://{inbox}/a.csv' @e", "external stage"),
