@@ -43,7 +43,7 @@ pub use options::{CopyOptions, Validation};
 pub use plan::LoadPlan;
 pub use prepared::PreparedLoad;
 pub(crate) use purge::purge;
-pub use records::{PreparedRecords, Records, Values};
+pub use records::{Records, Values};
 pub(crate) use replay::replay;
 pub use standing::Standing;
 pub use table::TablePlan;

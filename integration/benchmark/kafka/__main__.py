@@ -11,9 +11,10 @@ from pathlib import Path
 
 from benchmark.__main__ import build_release, describe_machine, positive
 from benchmark.datasets import EVENTS
-from benchmark.engines.moulin import JSON, TYPES
+from benchmark.engines.moulin import TYPES
 from benchmark.generate import ensure_file
 from harness import Server
+from harness.kafka_pipes import BY_NAME
 from harness.server import REPOSITORY, WAIT_SECONDS
 from harness.services.kafka import Kafka, client_library
 
@@ -22,7 +23,7 @@ BARE = "librdkafka, discarding"
 TYPED = ", ".join(f"{column.name} {TYPES[column.kind]}" for column in EVENTS.columns)
 # Each table's columns, its pipe's options, and how to read an event's id.
 TABLES = {
-    "Moulin, columns by name": (TYPED, JSON, "event_id"),
+    "Moulin, columns by name": (TYPED, BY_NAME, "event_id"),
     "Moulin, RECORD_METADATA and RECORD_CONTENT": (
         "record_metadata VARIANT, record_content VARIANT",
         "",

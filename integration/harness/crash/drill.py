@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import os
 import random
+import re
 import shutil
 import tempfile
 import threading
@@ -71,24 +72,28 @@ class Feed:
     mischief: Counter[str] = field(default_factory=Counter)
 
     def run(self, stop: threading.Event) -> None:
-        while not stop.wait(self.chance.uniform(0.02, 0.2)):
+        while not stop.wait(self.chance.uniform(0.01, 0.1)):
             with contextlib.ExitStack() as held:
                 for gate in self.gates:
                     held.enter_context(gate)
                 self.send()
 
     def send(self) -> None:
-        count = LARGE_ROWS if self.chance.random() < 0.02 else self.chance.randint(1, 50)
+        count = LARGE_ROWS if self.is_due("large", 0.01, at=4) else self.chance.randint(1, 50)
         ids = [n * SCATTER % 2**62 for n in range(len(self.ids), len(self.ids) + count)]
-        if isinstance(self.source, QueueSource) and self.chance.random() < 0.15:
+        if isinstance(self.source, QueueSource) and self.is_due("dropped", 0.15, at=2):
             self.source.put(ids)
-            self.mischief["dropped"] += 1
         else:
             self.batches.append(self.source.send(ids))
         self.ids += ids
-        if self.batches and self.chance.random() < 0.2:
+        if self.batches and self.is_due("repeated", 0.2, at=3):
             self.source.redeliver(self.chance.choice(self.batches[-5:]))
-            self.mischief["repeated"] += 1
+
+    def is_due(self, mischief: str, share: float, at: int) -> bool:
+        """Each kind has happened by the `at`-th batch, so that even a short drill has them all."""
+        is_due = self.chance.random() < share or (len(self.batches) >= at and not self.mischief[mischief])
+        self.mischief[mischief] += is_due
+        return is_due
 
     def check(self, client: Client, seconds: float) -> None:
         with contextlib.suppress(AssertionError):
@@ -117,7 +122,8 @@ class Drill:
 
         minio, moto = Minio(folder / "minio"), Moto(folder / "moto")
         azurite, kafka = Azurite(folder / "azurite"), Kafka(folder / "kafka")
-        self.gates = {service: threading.Lock() for service in (minio, moto, azurite, kafka)}
+        services: Sequence[Service] = (minio, moto, azurite, kafka)
+        self.gates = {service: threading.Lock() for service in services}
         for service in self.gates:
             running.push(service)
         list(self.threads.map(lambda service: service.start(), self.gates))
@@ -155,8 +161,8 @@ class Drill:
         stop = threading.Event()
         feeding = [self.threads.submit(feed.run, stop) for feed in self.feeds]
         outages: dict[Service, Future[None]] = {}
-        # Each kind of fault comes early once, so that even a short drill has them all.
-        first_outage = {service: self.chance.randint(1, 3) for service in self.gates}
+        # Each service goes down at least once, after the rows have had time to flow.
+        first_outage = {service: self.chance.randint(kills // 2, kills * 3 // 4) for service in self.gates}
         try:
             for kill in range(kills):
                 for service in self.gates:
@@ -167,7 +173,7 @@ class Drill:
                         _raise_failures([*outages.values()])
                         outages[service] = self.threads.submit(self.interrupt, service, seconds)
                         self.faults[f"outages of {service.name}"] += 1
-                self.live_once(fills_disk=self.chance.random() < 0.1 or kill == 0)
+                self.live_once(fills_disk=self.chance.random() < 0.1 or kill == 1)
                 _raise_failures(feeding)
                 if (kill + 1) % 20 == 0:
                     print(
@@ -258,6 +264,7 @@ def main() -> None:
         drill.set_up()
         drill.run(given.kills)
         drill.check()
+    drill.faults["complaints of a full disk"] = len(re.findall("No space|disk is full", drill.server.log()))
     shutil.rmtree(folder)
 
     print(", ".join(f"{count} {fault}" for fault, count in drill.faults.items()))
