@@ -259,11 +259,11 @@ def test_unloading_to_a_cloud_stage(client, request, service):
 
 def test_partitioning_more_rows_than_fit_in_memory(start_server):
     server = start_server({"MOULIN_QUERY_MEMORY": "48 MiB", "MOULIN_THREADS": "2"})
-    (server.allow_dir / "in").write_text("".join(f"{n},{n:0500}\n" for n in range(200_000)))
+    (server.allow_dir / "in").write_text("".join(f"{n},{n:0150}\n" for n in range(320_000)))
     with server.connect() as client:
         client.run("CREATE DATABASE d", f"CREATE STAGE s URL = 'file://{server.allow_dir}/'")
         client.run("CREATE TABLE t (id INT, text VARCHAR)", "COPY INTO t FROM @s")
         options = "FILE_FORMAT = (TYPE = PARQUET COMPRESSION = NONE) HEADER"
         client.run(f"COPY INTO @s/out/ FROM t PARTITION BY 'k=' || (id % 7) {options}")
     table = pyarrow.parquet.read_table(server.allow_dir / "out", columns=["ID", "k"])
-    assert sorted(zip(*table.to_pydict().values(), strict=True)) == [(n, n % 7) for n in range(200_000)]
+    assert sorted(zip(*table.to_pydict().values(), strict=True)) == [(n, n % 7) for n in range(320_000)]
