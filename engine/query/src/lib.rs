@@ -10,6 +10,7 @@ mod error;
 mod functions;
 mod interrupt;
 mod lower;
+mod memory;
 mod runtime;
 mod scan;
 mod sift;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -26,6 +25,7 @@ use crate::bind::{Binder, BoundQuery, Output};
 use crate::error::from_datafusion;
 use crate::interrupt::interruptible;
 use crate::lower::lower_query;
+use crate::memory::QueryMemory;
 
 /// Plans and expressions are optimised and evaluated by recursion.
 const STACK_BYTES: usize = 64 << 20;
@@ -63,7 +63,7 @@ pub enum ColumnSource {
 impl QueryRuntime {
     pub fn new(store: Arc<Store>, threads: usize, memory_bytes: usize, spill_dir: &Path) -> Result<Self> {
         let environment = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            .with_memory_pool(Arc::new(QueryMemory::new(memory_bytes)))
             .with_temp_file_path(spill_dir)
             .build_arc()
             .map_err(from_datafusion)?;
