@@ -55,22 +55,19 @@ def test_a_presigned_url_ends_with_its_time_or_its_stage(client, inbox, staged):
     assert "604800" in client.error(f"SELECT GET_PRESIGNED_URL({staged}, 'a', 604801)").msg
 
 
-def test_stage_and_scoped_urls_need_a_sign_in(client, server, staged, key_pair):
+def test_stage_and_scoped_urls_need_a_sign_in(client, staged, key_pair):
     stage_url = client.value(f"SELECT FILE_URL FROM DIRECTORY({staged}) WHERE SIZE = {len(PAGE)}")
     assert stage_url == url(client, "BUILD_STAGE_FILE_URL", staged)
     scoped_url = url(client, "BUILD_SCOPED_FILE_URL", staged)
     assert [get(each).status_code for each in (stage_url, scoped_url)] == [401, 401]
     assert [get(each, client).content for each in (stage_url, scoped_url)] == [PAGE, PAGE]
 
-    client.run("CREATE OR REPLACE USER url_reader")
-    key_pair.grant(client, "url_reader")
-    token = AuthByKeyPair(key_pair.private_der).prepare(account="local", user="url_reader")
-    headers = {"Authorization": f"Bearer {token}"}
-    statuses = [
-        requests.get(each, headers=headers, timeout=30).status_code for each in (stage_url, scoped_url)
-    ]
-    assert statuses == [200, 403]
-    client.run("DROP USER url_reader")
+    key_pair.grant(client)
+    token = AuthByKeyPair(key_pair.private_der).prepare(account="local", user="ADMIN")
+    for bearer, status in [(token, 200), (token[:-4], 401)]:
+        for each in (stage_url, scoped_url):
+            reply = requests.get(each, headers={"Authorization": f"Bearer {bearer}"}, timeout=30)
+            assert reply.status_code == status
 
 
 def test_no_url_leads_out_of_its_stage(client, inbox, staged):

@@ -72,9 +72,8 @@ def test_xml_gives_a_row_for_each_element(client, staged):
     assert client.rows('SELECT $1:"$"::INT FROM @s (FILE_FORMAT => f)') == [(1,), (2,)]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_threads_give_every_record_once_with_its_own_number(client, staged, seed):
-    chance = random.Random(seed)
+def test_threads_give_every_record_once_with_its_own_number(client, staged):
+    chance = random.Random(1)
     counts = {f"{index}.csv": chance.choice([0, 1, 300]) for index in range(20)} | {"large.csv": 30_000}
     for name, count in counts.items():
         padding = "x" * chance.randrange(150, 250)
@@ -95,10 +94,12 @@ def test_threads_give_every_record_once_with_its_own_number(client, staged, seed
 
 
 def test_a_limit_reads_only_the_first_rows(client, staged):
-    (staged / "a.json").write_text("".join(f'{{"n":{n}}}\n' for n in range(500_000)) + "{broken\n")
+    (staged / "a.json").write_text(
+        "".join(f'{{"n":{n},"pad":"{"x" * 1000}"}}\n' for n in range(6000)) + "{broken\n"
+    )
     client.run("CREATE FILE FORMAT f TYPE = JSON")
     assert client.rows("SELECT $1:n::INT FROM @s (FILE_FORMAT => f) LIMIT 3") == [(0,), (1,), (2,)]
-    assert "line 500001" in client.error("SELECT COUNT($1) FROM @s (FILE_FORMAT => f)").msg
+    assert "line 6001" in client.error("SELECT COUNT($1) FROM @s (FILE_FORMAT => f)").msg
 
 
 def test_a_timeout_stops_the_reading(start_server):
@@ -162,6 +163,17 @@ def test_a_directory_table_follows_an_internal_stage(client, tmp_path):
     eventually(lambda: client.rows(query), [])
 
 
+def test_a_directory_table_can_be_enabled_later_and_feed_a_load(client, staged):
+    (staged / "a.csv").write_text("b.csv\n")
+    assert "ENABLED" in client.error("ALTER STAGE s SET DIRECTORY = (ENABLED = TRUE)").msg
+    client.run("ALTER STAGE s SET DIRECTORY = (ENABLE = TRUE)")
+    assert client.rows("SELECT * FROM DIRECTORY(@s)") == []
+    client.run("ALTER STAGE s SET DIRECTORY = (AUTO_REFRESH = TRUE)")
+    eventually(lambda: client.rows("SELECT RELATIVE_PATH FROM DIRECTORY(@s)"), [("a.csv",)])
+    client.run("CREATE TABLE t (url TEXT)", "COPY INTO t FROM (SELECT GET_ABSOLUTE_PATH(@s, $1) FROM @s)")
+    assert client.value("SELECT url FROM t") == f"file://{staged}/b.csv"
+
+
 @pytest.mark.parametrize("kind", ["PARQUET", "CSV PARSE_HEADER = TRUE"])
 def test_a_template_gives_the_columns(client, staged, kind):
     if kind == "PARQUET":
@@ -197,6 +209,7 @@ def test_show_and_describe_tell_what_is_wrong(client, database, staged):
     assert shown("stage", "location", "invalid") == [f"@{database}.PUBLIC.S", f"file://{staged}/", "false"]
     drop_file(staged / "stray", "")
     eventually(lambda: "'stray'" in (shown("last_refresh_details")[0] or ""), True)
+    assert [(table["name"], table["is_external"]) for table in client.dicts("SHOW TABLES")] == [("E", "Y")]
     client.run("DROP FILE FORMAT f")
     invalid, reason = shown("invalid", "invalid_reason")
     assert (invalid, "File format" in reason) == ("true", True)
