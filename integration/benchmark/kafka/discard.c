@@ -1,4 +1,5 @@
 // Reads a topic with librdkafka as fast as it can, discards the records, and prints the seconds that it took.
+// The clock starts at the first records, so its start-up does not count against it.
 // Usage: discard SERVERS TOPIC PARTITIONS RECORDS
 //
 // It links the library of the confluent-kafka wheel, which ships no header.
@@ -40,7 +41,7 @@ int main(int count, char **arguments) {
         {"fetch.queue.backoff.ms", "5"},
     };
     char cause[256];
-    double began = now();
+    double began = 0;
     void *conf = rd_kafka_conf_new();
     for (size_t index = 0; index < sizeof settings / sizeof *settings; index++) {
         if (rd_kafka_conf_set(conf, settings[index][0], settings[index][1], cause, sizeof cause)) return 1;
@@ -54,6 +55,7 @@ int main(int count, char **arguments) {
     for (long left = atol(arguments[4]), silences = 0; left > 0;) {
         ssize_t taken = rd_kafka_consume_batch_queue(queue, PATIENCE_MS, messages, left < BATCH ? left : BATCH);
         if (taken <= 0 && ++silences > SILENCES_MAX) return 1;
+        if (taken > 0 && began == 0) began = now();
         for (ssize_t index = 0; index < taken; index++, left--) {
             if (messages[index]->error) return 1;
             rd_kafka_message_destroy(messages[index]);
