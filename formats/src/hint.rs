@@ -10,8 +10,9 @@ use moulin_types::{
 /// How much of a file's start [`check_start`] wants.
 pub(crate) const START_BYTES: usize = 16;
 
-const DATE_FORMATS: [&str; 13] = [
+const DATE_FORMATS: [&str; 14] = [
     "YYYYMMDD",
+    "YYYYMMDDHH24MISS",
     "DD/MM/YY",
     "MM/DD/YY",
     "DD.MM.YY",

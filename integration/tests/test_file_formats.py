@@ -191,3 +191,19 @@ def test_a_table_has_at_most_ten_thousand_columns(client, inbox):
     client.run(f"CREATE TABLE w ({columns(10_000)})", "COPY INTO w FROM @s")
     assert client.value("SELECT c9999 FROM w") == 9999
     assert "at most 10000 columns" in client.error("ALTER TABLE w ADD COLUMN more INT").msg
+
+
+@pytest.mark.parametrize("column", ["DATE", "TIMESTAMP_NTZ", "TIMESTAMP_TZ"])
+def test_a_date_without_separators_is_not_counted_from_1970(client, inbox, column):
+    client.run(f"CREATE TABLE d (moment {column})")
+    option = "DATE_FORMAT" if column == "DATE" else "TIMESTAMP_FORMAT"
+    for text, model in [("20260131", "YYYYMMDD"), ("20260131130509", "YYYYMMDDHH24MISS")]:
+        (inbox / f"{model}.csv").write_text(text)
+        copy = f"COPY INTO d FROM @s/{model}.csv"
+        assert f"{option} = '{model}'" in client.error(copy).msg
+        client.run(f"{copy} FILE_FORMAT = ({option} = '{model}')")
+    (inbox / "sheet.csv").write_text("46053")
+    assert "spreadsheet" in client.error("COPY INTO d FROM @s/sheet.csv").msg
+    (inbox / "epoch.csv").write_text("1769864709\n1769864709000\n")
+    client.run("COPY INTO d FROM @s/epoch.csv")
+    assert client.rows("SELECT TO_CHAR(moment, 'YYYY-MM-DD') FROM d") == [("2026-01-31",)] * 4

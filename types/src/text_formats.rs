@@ -49,7 +49,7 @@ pub struct TextFormats {
     pub binary_output: BinaryFormat,
     /// TRUNCATECOLUMNS: text that is too long for its type is cut, where it would be an error.
     pub truncate_text: bool,
-    /// AUTO refuses as a DATE an integer that is far likelier `YYYYMMDD` or a spreadsheet's day than seconds.
+    /// AUTO refuses an integer that is far likelier `YYYYMMDD[HH24MISS]` or a spreadsheet's day than a count from 1970.
     pub refuse_day_numbers: bool,
 }
 

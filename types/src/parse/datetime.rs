@@ -15,22 +15,36 @@ pub fn date(text: &[u8], formats: &TextFormats) -> Result<i32, ValueFault> {
     if let (None, Some(days)) = (model, fast::date(text)) {
         return Ok(days);
     }
-    let wall_nanos = match read(text, model, auto_timestamp)? {
-        Reading::Epoch(nanos) if formats.refuse_day_numbers && is_day_number(nanos) => {
-            return Err(ValueFault::NotRecognized);
-        }
+    let wall_nanos = match read_dated(text, model, formats)? {
         Reading::Epoch(nanos) => nanos,
         Reading::Parts(parts) => parts.wall_nanos().ok_or(ValueFault::NotRecognized)?,
     };
     Ok(calendar::split_day(wall_nanos).0)
 }
 
-/// Whether the count of seconds is also a spreadsheet's day from 1954 to 2064, or `YYYYMMDD` from 1900 to 2099.
-/// As seconds, all of these fall in 1970.
-fn is_day_number(nanos: i128) -> bool {
-    let count = nanos / i128::from(NANOS_PER_SECOND);
-    let is_compact = matches!((count / 10_000, count / 100 % 100, count % 100), (1900..2100, 1..=12, 1..=31));
-    is_compact || (20_000..60_000).contains(&count)
+fn read_dated(
+    text: &[u8],
+    model: Option<&FormatModel>,
+    formats: &TextFormats,
+) -> Result<Reading, ValueFault> {
+    match read(text, model, auto_timestamp)? {
+        Reading::Epoch(_) if formats.refuse_day_numbers && is_day_number(text) => {
+            Err(ValueFault::NotRecognized)
+        }
+        reading => Ok(reading),
+    }
+}
+
+/// Whether the integer is also a spreadsheet's day from 1954 to 2064, or `YYYYMMDD[HH24MISS]` from 1900 to 2099.
+/// Counted from 1970, all of these fall in that year or around 2600.
+fn is_day_number(text: &[u8]) -> bool {
+    let is_compact =
+        |day: i128| matches!((day / 10_000, day / 100 % 100, day % 100), (1900..2100, 1..=12, 1..=31));
+    let text = text.trim_ascii();
+    matches!(text.len(), 5 | 8 | 14)
+        && super::number(text, 38, 0).is_ok_and(|count| {
+            is_compact(count) || is_compact(count / 1_000_000) || (20_000..60_000).contains(&count)
+        })
 }
 
 /// Nanoseconds since midnight, cut to `scale` digits.
@@ -50,7 +64,7 @@ pub fn timestamp(
     formats: &TextFormats,
 ) -> Result<Timestamp, ValueFault> {
     let zone = &formats.time_zone;
-    let value = match read(text, formats.timestamp_input.as_ref(), auto_timestamp)? {
+    let value = match read_dated(text, formats.timestamp_input.as_ref(), formats)? {
         Reading::Epoch(nanos) => calendar::timestamp_from_epoch(nanos, kind, zone),
         Reading::Parts(parts) => {
             let wall_nanos = parts.wall_nanos().ok_or(ValueFault::NotRecognized)?;
