@@ -12,11 +12,13 @@ from harness import KeyPair, Server
 from harness.services.aws import Minio, Moto
 from harness.services.azure import Azurite
 from harness.services.gcs import FakeGcs
+from harness.services.kafka import Kafka
 from harness.services.process import Service
 from harness.services.pubsub import PubSub
 from harness.sources import Source
 from harness.sources.files import FileSource, FolderSource, QueueSource, RestSource
 from harness.sources.queues import SqsQueue, StorageQueue, Subscription
+from harness.sources.records import KafkaSource, RowsSource
 
 S = TypeVar("S", bound=Service)
 WARM_UP = 5
@@ -30,7 +32,9 @@ class Services(contextlib.ExitStack):
     def start(self, kind: type[S]) -> S:
         if not kind.is_installed():
             raise FileNotFoundError(kind.name)
-        return self.enter_context(kind(self.work / kind.name))
+        service = kind(self.work / kind.name)
+        self.enter_context(service)
+        return service
 
 
 def azure(server: Server, services: Services) -> Source:
@@ -50,6 +54,8 @@ SOURCES: dict[str, Callable[[Server, Services], Source]] = {
     "REST, on S3": lambda server, services: RestSource(
         server, services.start(Minio).bucket(), KeyPair(), proxied=False
     ),
+    "Kafka": lambda server, services: KafkaSource(server, services.start(Kafka)),
+    "Streamed rows": lambda server, _: RowsSource(server, KeyPair()),
 }
 
 
