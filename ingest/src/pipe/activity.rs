@@ -20,6 +20,8 @@ use crate::notification::Outbox;
 
 /// Shorter trouble is not worth waking anybody for.
 const ALERT_DELAY: Duration = Duration::from_secs(3);
+/// One unreadable object stalls a pipe anew after each file that loads.
+const ALERT_REPEAT_DELAY: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct Activity {
     /// As it was when it started. Only whether it is paused can have changed since.
@@ -60,6 +62,7 @@ pub(super) struct Health {
     pub file_fault: Option<(String, Fault)>,
     /// When the present trouble began, and whether it has been notified.
     trouble: Option<(Instant, bool)>,
+    last_alert: Option<(Instant, Error)>,
 }
 
 impl Fault {
@@ -130,9 +133,17 @@ impl Activity {
             health.trouble = None;
             return;
         };
+        let is_repeat = health
+            .last_alert
+            .as_ref()
+            .is_some_and(|(at, told)| *told == error && at.elapsed() < ALERT_REPEAT_DELAY);
         let (since, notified) = health.trouble.get_or_insert_with(|| (Instant::now(), false));
-        if since.elapsed() >= ALERT_DELAY && !self.stop().is_cancelled() && !std::mem::replace(notified, true)
+        if since.elapsed() >= ALERT_DELAY
+            && !is_repeat
+            && !self.stop().is_cancelled()
+            && !std::mem::replace(notified, true)
         {
+            health.last_alert = Some((Instant::now(), error.clone()));
             drop(health);
             self.notify_stall(&error);
         }

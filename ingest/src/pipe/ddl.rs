@@ -78,13 +78,8 @@ impl Pipes {
         copy: &CopyInto,
         auto_ingest: bool,
     ) -> Result<(FileInput, Source)> {
-        match copy.location()?.stage {
-            StageRef::User => return Err(Error::invalid("A pipe cannot load from a user stage.")),
-            // Its credentials could not be rotated, and SHOW PIPES would show them.
-            StageRef::Url(_) => {
-                return Err(Error::invalid("A pipe cannot load from a URL. Create a stage on it."));
-            }
-            StageRef::Named(_) | StageRef::Table(_) => {}
+        if copy.location()?.stage == StageRef::User {
+            return Err(Error::invalid("A pipe cannot load from a user stage."));
         }
         let location = LoadPlan::compile(own_context, &self.stages, copy, Origin::Pipe(pipe.clone()))?
             .location()
