@@ -154,3 +154,22 @@ def test_a_file_that_is_appended_to_throughout_loads_each_record_once(client, in
             client.run(COPY)
     client.run(COPY)
     assert ids(client) == list(range(300))
+
+
+def test_half_a_line_that_is_being_written_is_not_a_row(client, inbox):
+    with (inbox / "a.csv").open("wb", buffering=0) as writer:
+        writer.write(b"1\n2\n3")
+        assert "still changing" in client.error(COPY).msg
+        writer.write(b"4\n5\n")
+        client.run(COPY)
+    assert ids(client) == [1, 2, 5, 34]
+
+
+def test_a_file_that_is_caught_empty_while_it_is_rewritten_does_not_load_twice(client, inbox):
+    (inbox / "a.csv").write_text("1\n2\n")
+    client.run(COPY)
+    with (inbox / "a.csv").open("w") as writer:
+        assert client.rows(COPY) == NOTHING_TO_LOAD
+        writer.write("1\n2\n3\n")
+    client.run(COPY)
+    assert ids(client) == [1, 2, 3]

@@ -207,3 +207,15 @@ def test_a_date_without_separators_is_not_counted_from_1970(client, inbox, colum
     (inbox / "epoch.csv").write_text("1769864709\n1769864709000\n")
     client.run("COPY INTO d FROM @s/epoch.csv")
     assert client.rows("SELECT TO_CHAR(moment, 'YYYY-MM-DD') FROM d") == [("2026-01-31",)] * 4
+
+
+def test_a_json_number_that_spells_a_date_is_not_counted_from_1970(client, inbox):
+    (inbox / "a.json").write_text(
+        "".join(f'{{"moment": {n}}}\n' for n in [20260131, 20260131130509, 1769864709])
+    )
+    client.run(
+        "CREATE TABLE d (moment TIMESTAMP)",
+        "COPY INTO d FROM @s FILE_FORMAT = (TYPE = JSON) "
+        "MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = CONTINUE",
+    )
+    assert client.rows("SELECT TO_CHAR(moment, 'YYYY-MM-DD') FROM d") == [("2026-01-31",)]

@@ -23,7 +23,7 @@ use super::rejects::{Flaw, RejectLog, ReplayNotes};
 use super::run::Run;
 use super::scan::{Output, Scan, Scanned};
 use super::{Origin, is_fault_of_file};
-use crate::stage::{FileVersion, OpenFile};
+use crate::stage::{FileVersion, OpenFile, Writer};
 
 /// File times move in clock ticks, so a second write within the first one's tick leaves no trace.
 const TICK: SignedDuration = SignedDuration::from_millis(20);
@@ -153,6 +153,9 @@ impl<'a> Attempt<'a> {
             Examined::Due(due) => due,
         };
         let file = Arc::clone(&due.file);
+        if let Some(tried) = self.give_way_to_writer(&*file)? {
+            return Ok(tried);
+        }
         let from = match due.verdict {
             Verdict::Grown(from) => Some(from.content),
             _ => None,
@@ -172,6 +175,22 @@ impl<'a> Attempt<'a> {
             }
             _ => Ok(Tried::Moving),
         }
+    }
+
+    /// COPY takes only whole lines from a file that is open for writing. Otherwise the rest of the file would
+    /// make it a changed one, whose rows load again. A pipe has already waited for the close.
+    fn give_way_to_writer(&self, file: &dyn OpenFile) -> Result<Option<Tried>> {
+        let plan = self.run.plan;
+        if !matches!(plan.origin, Origin::Copy)
+            || plan.location().stage.is_internal()
+            || file.writer() != Writer::Present
+        {
+            return Ok(None);
+        }
+        let Some(last) = self.version.size.checked_sub(1) else { return Ok(Some(Tried::Unchanged(None))) };
+        let mut end = [0];
+        file.read_at(&mut end, last).map_err(read_error)?;
+        Ok((end != *b"\n" && !self.run.table.format().is_binary()).then_some(Tried::Moving))
     }
 
     /// What [`Scan::preview`] gives for the records that a load would take, if there are any.

@@ -128,6 +128,9 @@ fn from_variant_epoch(
     kind: TimestampKind,
     formats: &TextFormats,
 ) -> Result<Timestamp, ValueFault> {
+    if formats.refuse_day_numbers && parse::is_day_number(count) {
+        return Err(ValueFault::WrongKind);
+    }
     let local =
         calendar::in_zone(parse::epoch_nanos(count).ok_or(ValueFault::OutOfRange)?, &formats.time_zone);
     Ok(calendar::timestamp_of(local.wall_nanos(), Some(local.offset_minutes), kind, &formats.time_zone))

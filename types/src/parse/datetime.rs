@@ -16,7 +16,7 @@ pub fn date(text: &[u8], formats: &TextFormats) -> Result<i32, ValueFault> {
         return Ok(days);
     }
     let wall_nanos = match read_dated(text, model, formats)? {
-        Reading::Epoch(nanos) => nanos,
+        Reading::Epoch { nanos, .. } => nanos,
         Reading::Parts(parts) => parts.wall_nanos().ok_or(ValueFault::NotRecognized)?,
     };
     Ok(calendar::split_day(wall_nanos).0)
@@ -28,7 +28,7 @@ fn read_dated(
     formats: &TextFormats,
 ) -> Result<Reading, ValueFault> {
     match read(text, model, auto_timestamp)? {
-        Reading::Epoch(_) if formats.refuse_day_numbers && is_day_number(text) => {
+        Reading::Epoch { count, .. } if formats.refuse_day_numbers && is_day_number(count) => {
             Err(ValueFault::NotRecognized)
         }
         reading => Ok(reading),
@@ -37,20 +37,18 @@ fn read_dated(
 
 /// Whether the integer is also a spreadsheet's day from 1954 to 2064, or `YYYYMMDD[HH24MISS]` from 1900 to 2099.
 /// Counted from 1970, all of these fall in that year or around 2600.
-fn is_day_number(text: &[u8]) -> bool {
+pub(crate) fn is_day_number(count: i128) -> bool {
     let is_compact =
-        |day: i128| matches!((day / 10_000, day / 100 % 100, day % 100), (1900..2100, 1..=12, 1..=31));
-    let text = text.trim_ascii();
-    matches!(text.len(), 5 | 8 | 14)
-        && super::number(text, 38, 0).is_ok_and(|count| {
-            is_compact(count) || is_compact(count / 1_000_000) || (20_000..60_000).contains(&count)
-        })
+        |day: u64| matches!((day / 10_000, day / 100 % 100, day % 100), (1900..2100, 1..=12, 1..=31));
+    u64::try_from(count).is_ok_and(|count| {
+        is_compact(count) || is_compact(count / 1_000_000) || (20_000..60_000).contains(&count)
+    })
 }
 
 /// Nanoseconds since midnight, cut to `scale` digits.
 pub fn time(text: &[u8], scale: u8, formats: &TextFormats) -> Result<i64, ValueFault> {
     let nanos = match read(text, formats.time_input.as_ref(), auto_time)? {
-        Reading::Epoch(nanos) => calendar::split_day(nanos).1,
+        Reading::Epoch { nanos, .. } => calendar::split_day(nanos).1,
         Reading::Parts(parts) => parts.nanos_of_day().ok_or(ValueFault::NotRecognized)?,
     };
     Ok(calendar::truncate_to_scale(nanos.into(), scale) as i64)
@@ -65,7 +63,7 @@ pub fn timestamp(
 ) -> Result<Timestamp, ValueFault> {
     let zone = &formats.time_zone;
     let value = match read_dated(text, formats.timestamp_input.as_ref(), formats)? {
-        Reading::Epoch(nanos) => calendar::timestamp_from_epoch(nanos, kind, zone),
+        Reading::Epoch { nanos, .. } => calendar::timestamp_from_epoch(nanos, kind, zone),
         Reading::Parts(parts) => {
             let wall_nanos = parts.wall_nanos().ok_or(ValueFault::NotRecognized)?;
             calendar::timestamp_of(wall_nanos, parts.offset_minutes, kind, zone)
@@ -85,7 +83,7 @@ pub fn epoch_nanos(count: i128) -> Option<i128> {
 }
 
 enum Reading {
-    Epoch(i128),
+    Epoch { count: i128, nanos: i128 },
     Parts(Parts),
 }
 
@@ -98,9 +96,9 @@ fn read(
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     let reading = match model {
         Some(model) => model.read(text).map(Reading::Parts),
-        None if unsigned.iter().all(u8::is_ascii_digit) => {
-            super::number(text, 38, 0).ok().and_then(epoch_nanos).map(Reading::Epoch)
-        }
+        None if unsigned.iter().all(u8::is_ascii_digit) => super::number(text, 38, 0)
+            .ok()
+            .and_then(|count| Some(Reading::Epoch { count, nanos: epoch_nanos(count)? })),
         None => auto(Scanner(text)).map(Reading::Parts),
     };
     reading.ok_or(ValueFault::NotRecognized)

@@ -9,6 +9,7 @@ mod tests;
 
 use base64::Engine;
 
+pub(crate) use datetime::is_day_number;
 pub use datetime::{date, epoch_nanos, time, timestamp};
 pub(crate) use number::decimals;
 pub use number::{float, number};
