@@ -119,6 +119,19 @@ def test_a_grown_file_adds_its_new_rows_and_an_edited_one_is_refused(load, clien
     assert client.value("SELECT SUM(x) FROM t") == Decimal("4.5")
 
 
+def test_parquet_values_reach_their_columns_unchanged_or_fail_their_file(load, client, tmp_path):
+    def save(name, **columns):
+        pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / name)
+        return name
+
+    load(save("first", n=[1], f=[0.5], flag=[True], blob=[b"\xff\x00"], word=["a"]))
+    load(save("fits", n=["2"], f=[3], flag=[0], blob=[b"b"], word=[b"c"]))
+    for column, value in {"n": "007", "f": 2**60 + 1, "flag": 7}.items():
+        assert f"'{value}'" in load(save(column, **{column: [value]}), status=1).stderr
+    expected = [(1, 0.5, True, b"\xff\x00", "a"), (2, 3.0, False, b"b", "c")]
+    assert client.rows("SELECT * FROM t ORDER BY n") == expected
+
+
 def test_an_existing_table_is_matched_by_name_and_keeps_the_rejects(load, client, tmp_path):
     client.run("CREATE TABLE t (serial INT IDENTITY, order_day DATE, n NUMBER(5, 1), code TEXT)")
     (tmp_path / "a.csv").write_text("Title\n\nCode;N;Order Day\n1,5;1,5;31/01/2024\nx;seven;\nshort\n")

@@ -202,6 +202,11 @@ impl Survey {
         let matcher = Matcher::new(table, Binding::ByName);
         let columns = match format.type_name() {
             "XML" => Some(Columns::default()),
+            // Bytes get a BINARY column. The load still reads them as text for a VARCHAR that exists.
+            "PARQUET" => {
+                let format = FileFormat::from_options(with_option(&self.format, "BINARY_AS_TEXT", false)?)?;
+                scan::members(input, &format, &matcher)?
+            }
             _ => scan::members(input, &format, &matcher)?,
         };
         let Some(Columns { all, .. }) = columns else { return Ok(()) };

@@ -119,12 +119,19 @@ pub(super) fn members(input: &Input, format: &FileFormat, matcher: &Matcher) -> 
     let splitter = input.split(format)?;
     let mut whole = Columns::ignoring_case(true);
     if let Some(declared) = splitter.columns() {
+        let mut doubtful = Vec::new();
         for Target { name, sql_type, .. } in declared {
             whole.entry(name)?.profile.add(Kind::Declared(*sql_type));
-            if let Some(column) = matcher.column(0, name).filter(|column| narrows(*sql_type, column.sql_type))
-            {
-                return Err(would_be_changed(name, &format!("{sql_type} values"), column.sql_type));
+            match matcher.column(0, name).map(|column| column.sql_type) {
+                Some(target) if narrows(*sql_type, target) => {
+                    return Err(would_be_changed(name, &format!("{sql_type} values"), target));
+                }
+                Some(target) if may_change(*sql_type, target) => doubtful.push((name.clone(), target)),
+                _ => {}
             }
+        }
+        if !doubtful.is_empty() {
+            in_parallel(input, splitter, (), |_, block| check_members(format, block, &doubtful))?;
         }
         return Ok(Some(whole));
     }
@@ -153,6 +160,19 @@ pub(super) fn members(input: &Input, format: &FileFormat, matcher: &Matcher) -> 
         (total, error) = (total + rows, error.or(first_error));
     }
     if total == 0 { error.map_or(Ok(None), Err) } else { Ok(Some(whole)) }
+}
+
+/// Fails if a column of the given type would change a value of the field with that name.
+fn check_members(format: &FileFormat, block: &Block, fields: &[(String, SqlType)]) -> Result<()> {
+    let (_, decoded) = Records::new(format).decode(block)?;
+    for record in VariantColumn::new(decoded.batch.column(0)).iter().flatten() {
+        for (name, value) in record.as_object().into_iter().flat_map(|object| object.iter()) {
+            if let Some((_, target)) = fields.iter().find(|(field, _)| field == name) {
+                member_kind(name, &value.get(), Some(*target))?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn member_kind(name: &str, value: &VariantValue, target: Option<SqlType>) -> Result<Option<Kind>> {
@@ -185,6 +205,7 @@ fn member_kind(name: &str, value: &VariantValue, target: Option<SqlType>) -> Res
     // A number is written out only if it has a chance of not fitting.
     is_changed |= match (kind, target) {
         (Kind::Number { scale: own, .. }, Some(SqlType::Number { scale, .. })) => own > scale,
+        (Kind::Number { .. } | Kind::Float, Some(SqlType::Boolean)) => !matches!(&*written(), "0" | "1"),
         (Kind::Number { .. }, Some(target)) => would_change(kind, &[], target),
         (Kind::Float, Some(target @ SqlType::Number { .. })) => {
             would_change(kind, written().as_bytes(), target)
@@ -204,4 +225,15 @@ fn narrows(from: SqlType, to: SqlType) -> bool {
         (SqlType::Float, SqlType::Number { .. }) | (SqlType::Timestamp { .. }, SqlType::Date) => true,
         _ => false,
     }
+}
+
+/// Whether it takes the values of type `from` to tell if a column of type `to` changes any.
+fn may_change(from: SqlType, to: SqlType) -> bool {
+    use SqlType::{Boolean, Date, Float, Number, Time, Timestamp, Varchar};
+    matches!(
+        (from, to),
+        (Varchar { .. }, Number { .. })
+            | (Varchar { .. } | Number { .. }, Float | Date | Time { .. } | Timestamp { .. })
+            | (Number { .. } | Float, Boolean)
+    )
 }

@@ -86,6 +86,7 @@ impl CsvEncoder {
         let columns: Vec<(Cells, Option<NullBuffer>, &str)> = columns.collect();
         let mut scratch = String::new();
         for row in 0..batch.num_rows() {
+            let start = out.len();
             for (cells, nulls, delimiter) in &columns {
                 if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                     out.extend([&self.null, *delimiter]);
@@ -93,6 +94,10 @@ impl CsvEncoder {
                 }
                 let is_text = matches!(cells, Cells::Text(_) | Cells::Variant(_));
                 self.write_field(out, cells.text(row, &mut scratch, formats)?, is_text, delimiter)?;
+            }
+            if self.options.skip_blank_lines && out[start..] == self.options.dialect.record_delimiter {
+                let message = "Cannot unload a row as a blank line, which a load would skip. Set SKIP_BLANK_LINES = FALSE";
+                return Err(Error::new(ErrorCode::BadValue, message));
             }
         }
         Ok(())

@@ -108,6 +108,13 @@ fn text_is_escaped_or_enclosed_as_the_format_says() {
 }
 
 #[test]
+fn a_row_that_a_load_would_skip_is_refused() {
+    let options = [("SKIP_BLANK_LINES", "true"), ("EMPTY_FIELD_AS_NULL", "false")];
+    assert!(text_of(&options, &["".into()]).unwrap_err().message().contains("SKIP_BLANK_LINES"));
+    assert_eq!(text_of(&options, &["".into(), "".into()]).unwrap(), ",\n");
+}
+
+#[test]
 fn text_that_would_not_load_back_is_refused() {
     for (options, value) in
         [(&[][..], ""), (&[("ESCAPE_UNENCLOSED_FIELD", "NONE")], "a,b"), (&[("FIELD_DELIMITER", "||")], "a|")]
