@@ -7,7 +7,7 @@ use std::any::TypeId;
 use std::cell::Cell;
 
 use sqlparser::ast::{Expr, Ident, ObjectNamePart};
-use sqlparser::dialect::{Dialect, SnowflakeDialect};
+use sqlparser::dialect::{Dialect, Precedence, SnowflakeDialect};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
@@ -76,6 +76,10 @@ impl Dialect for BoundedDialect {
         // sqlparser would read `DEFAULT 1 NOT NULL` as one expression.
         if [0, 1].map(|ahead| keyword(parser.peek_nth_token_ref(ahead))) == [Keyword::NOT, Keyword::NULL] {
             return Some(Ok(self.prec_unknown()));
+        }
+        // sqlparser would bind it as tightly as a product.
+        if parser.peek_token_ref().token == Token::StringConcat {
+            return Some(Ok(self.prec_value(Precedence::PlusMinus)));
         }
         SnowflakeDialect.get_next_precedence(parser)
     }
