@@ -8,7 +8,10 @@ use super::Fit;
 
 /// A FLOAT holds every integer of this many digits.
 pub(crate) const FLOAT_DIGITS: u8 = 15;
+/// No FLOAT is written with more significant digits than this.
+const FLOAT_DIGITS_SHOWN: u8 = 17;
 const SCALE_MAX: u8 = 37;
+const TELEPHONE_DIGITS_MIN: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -17,11 +20,13 @@ pub(crate) enum Kind {
     Number {
         whole: u8,
         scale: u8,
+        /// It has more significant digits than a FLOAT shows.
+        is_long: bool,
     },
     Float,
     /// `NaN` or `inf`, which are words unless there are numbers beside them.
     NotFinite,
-    /// Digits that would not come back from a number, such as `00123` or `12E3`.
+    /// Digits that would not come back from a number, such as `00123`, `+4930123` or `12E3`.
     Code,
     Date,
     Time,
@@ -61,6 +66,7 @@ impl Kind {
                 (Value::Number(unscaled), SqlType::Number { scale, .. }) => Self::Number {
                     whole: decimal::digit_count(*unscaled).saturating_sub(scale).max(1),
                     scale,
+                    is_long: decimal::digit_count(*unscaled) > FLOAT_DIGITS_SHOWN,
                 },
                 (Value::Boolean(_), _) => Self::Boolean,
                 (Value::Float(_), _) => Self::Float,
@@ -80,12 +86,23 @@ impl Kind {
         };
         let has_point = whole + rest.len() < unsigned.len();
         let count = |digits: usize| u8::try_from(digits).unwrap_or(u8::MAX);
+        let significant_digits = || {
+            let is_padding = |byte: &&u8| matches!(byte, b'0' | b'.');
+            let end = unsigned.len() - unsigned.iter().rev().take_while(is_padding).count();
+            unsigned[..end].iter().skip_while(is_padding).filter(|byte| byte.is_ascii_digit()).count()
+        };
+        let is_long = |digits| count(digits) > FLOAT_DIGITS_SHOWN;
         let kind =
             match rest {
                 _ if whole + scale == 0 => return None,
-                // As a telephone number or the number of a list's item is written.
+                [] if !has_point && text[0] == b'+' && whole >= TELEPHONE_DIGITS_MIN => Self::Code,
+                // As a dialling code or the number of a list's item is written.
                 [] if scale == 0 && (has_point || text[0] == b'+') => Self::Text,
-                [] => Self::Number { whole: count(whole.max(1)), scale: count(scale) },
+                [] => Self::Number {
+                    whole: count(whole.max(1)),
+                    scale: count(scale),
+                    is_long: is_long(whole + scale) && is_long(significant_digits()),
+                },
                 [b'e' | b'E', next, ..] if parse::float(text).is_ok() => {
                     if has_point || !next.is_ascii_digit() { Self::Float } else { Self::Code }
                 }
@@ -127,6 +144,7 @@ pub(crate) struct Profile {
     kinds: u16,
     whole: u8,
     scale: u8,
+    has_long_number: bool,
     declared: Option<SqlType>,
 }
 
@@ -146,7 +164,8 @@ impl Profile {
     #[inline]
     pub fn add(&mut self, kind: Kind) {
         self.kinds |= match kind {
-            Kind::Number { whole, scale } => {
+            Kind::Number { whole, scale, is_long } => {
+                self.has_long_number |= is_long;
                 (self.whole, self.scale) = (self.whole.max(whole), self.scale.max(scale));
                 NUMBER
             }
@@ -169,6 +188,7 @@ impl Profile {
 
     pub fn merge(&mut self, other: Self) {
         self.kinds |= other.kinds;
+        self.has_long_number |= other.has_long_number;
         (self.whole, self.scale) = (self.whole.max(other.whole), self.scale.max(other.scale));
         other.declared.into_iter().for_each(|sql_type| self.add(Kind::Declared(sql_type)));
     }
@@ -194,7 +214,9 @@ impl Profile {
                 SqlType::Number { precision, scale: self.scale }
             }
             NUMBER | NOT_FINITE => SqlType::TEXT,
-            _ if only(NUMBER | FLOAT | NOT_FINITE) && self.whole <= FLOAT_DIGITS => SqlType::Float,
+            _ if only(NUMBER | FLOAT | NOT_FINITE) && self.whole <= FLOAT_DIGITS && !self.has_long_number => {
+                SqlType::Float
+            }
             DATE => SqlType::Date,
             TIME => SqlType::TIME,
             _ if only(DATE | TIMESTAMP) => SqlType::TIMESTAMP_NTZ,

@@ -172,9 +172,9 @@ pub(super) fn would_change(kind: Kind, value: &[u8], target: SqlType) -> bool {
         }
         (Kind::Float, SqlType::Number { precision, scale }) => parse::number(value, precision, scale)
             .is_ok_and(|unscaled| parse::float(value) != Ok(decimal::to_float(unscaled, scale))),
-        (Kind::Number { whole, .. }, SqlType::Float) => whole > FLOAT_DIGITS,
+        (Kind::Number { whole, is_long, .. }, SqlType::Float) => is_long || whole > FLOAT_DIGITS,
         (
-            Kind::Number { whole, scale: 0 },
+            Kind::Number { whole, scale: 0, .. },
             SqlType::Date | SqlType::Time { .. } | SqlType::Timestamp { .. },
         ) => whole < EPOCH_DIGITS_MIN,
         (Kind::Timestamp | Kind::Zoned, SqlType::Date) => {

@@ -250,6 +250,16 @@ impl Survey {
         let format = FileFormat::from_options(self.format.clone())?;
         let scanned = scan::fields(input, &format, &layout, blank.collect())?;
         self.has_untidy_rows = scanned.has_untidy_rows;
+        // Above nothing but words, a header looks like any other row.
+        if self.binding == Binding::Listed
+            && hints.header_line.is_none()
+            && table.is_empty()
+            && scanned.columns.iter().all(|column| column.is_text() && column.stray_text().is_none())
+        {
+            let line = layout.csv.skip_header;
+            self.notes
+                .push(format!("took line {line} for the header; --header-line 0 would load it as a row"));
+        }
         for (name, findings) in names.into_iter().zip(&scanned.columns) {
             let style =
                 choose_style(&name, findings, &scanned.columns, hints, &layout.csv.dialect.field_delimiter)?;

@@ -41,7 +41,7 @@ impl Style {
         match whole.chars().find(|character| !character.is_ascii_digit()) {
             None => out.extend_from_slice(whole.as_bytes()),
             // Plain spaces alone also group telephone numbers.
-            Some(' ') if fraction.is_none() && whole.len() > "999 999".len() => return None,
+            Some(' ') if fraction.is_none() => return None,
             Some(separator) if separator == grouping || " \u{A0}\u{202F}'\u{2019}".contains(separator) => {
                 for (index, group) in whole.split(separator).enumerate() {
                     let fits = if index == 0 {

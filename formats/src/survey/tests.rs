@@ -82,6 +82,21 @@ fn headers_are_told_from_rows() {
 }
 
 #[test]
+fn a_header_that_may_be_a_row_gets_a_note() {
+    let notes = |text: &str| Survey::of(&input(text.as_bytes()), &Hints::default(), &[]).unwrap().notes;
+    assert!(notes("ann,paris\nbob,rome\n")[0].contains("--header-line 0"));
+    assert!(notes("name,age\nbob,7\n").is_empty());
+}
+
+#[test]
+fn figures_that_a_number_would_change_stay_text() {
+    for values in ["555 123\n555 124", "0.1234567890123456789\n1.5e-7"] {
+        assert_eq!(load_new(&format!("v\n{values}\n")), format!("V TEXT\n{values}"));
+    }
+    assert!(load_new("v\n0.00012345678901234567\n1.5e-7\n").starts_with("V REAL"));
+}
+
+#[test]
 fn what_has_two_readings_needs_a_flag() {
     let (dates, numbers) = ("n,day\n1,01/02/2024\n", "n;sum\n1;1.234\n");
     assert!(load_new(dates).contains("--date-order"));
@@ -124,6 +139,8 @@ fn a_value_that_its_column_would_change_stops_the_file() {
         (money, "1.500", "1.005"),
         (money, "1.5e-1", "1.5e-3"),
         (SqlType::INTEGER, "123", "00123"),
+        (SqlType::INTEGER, "+5", "+4930123"),
+        (SqlType::Float, "0.00012345678901234567", "0.1234567890123456789"),
         (SqlType::Float, "123456789012345", "9007199254740993"),
         (SqlType::Date, "2024-01-02 00:00:00", "2024-01-02 10:00:00"),
         (SqlType::Date, "2024-01-02", "45293"),
