@@ -97,11 +97,11 @@ async fn racing_statements_take_effect_one_after_another() {
     let race = |sql: &'static str| join_all((0..8).map(|_| run(&session, sql)));
     let created = race("CREATE TABLE a AS SELECT 1 AS n").await;
     assert_eq!(created.iter().filter(|result| result.is_ok()).count(), 1);
-    for sql in ["CREATE TABLE IF NOT EXISTS b AS SELECT 1 AS n", "INSERT INTO b VALUES (10)"] {
+    for sql in ["CREATE TABLE IF NOT EXISTS b AS SELECT 1 AS n", "INSERT INTO b VALUES (5)"] {
         assert!(race(sql).await.iter().all(Result::is_ok), "{sql}");
     }
     let sums = run(&session, "SELECT (SELECT SUM(n) FROM a), (SELECT SUM(n) FROM b)").await.unwrap();
-    assert_eq!(sums, [[Value::Number(1), Value::Number(81)]]);
+    assert_eq!(sums, [[Value::Number(1), Value::Number(41)]]);
 }
 
 #[tokio::test]
