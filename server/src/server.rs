@@ -13,7 +13,7 @@ use moulin_engine::{ADMIN_USER, Body, Engine, Request, SessionStart};
 use moulin_ingest::{Ingest, cloud};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
-use tokio::task::spawn_blocking;
+use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -99,6 +99,10 @@ impl Server {
             tracing::warn!("closing connections that are still in use");
         }
         self.ingest.shutdown().await;
+        // Closing the catalog would do this, but a task that is still ending may keep it open past the exit.
+        if let Err(error) = block_in_place(|| self.engine.store().checkpoint()) {
+            tracing::warn!(%error, "the catalog's log is left for the next start");
+        }
     }
 }
 

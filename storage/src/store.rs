@@ -22,6 +22,8 @@ use crate::catalog::sql::Connection;
 use crate::partition::{Bucket, PartitionFiles};
 use crate::{durable, ownership};
 
+const CATALOG_FILE: &str = "catalog.db";
+
 pub struct Store {
     dir: PathBuf,
     stage_dir: PathBuf,
@@ -53,7 +55,7 @@ impl Store {
         })?;
 
         // SQLite gives its log the permissions of this file.
-        let catalog = dir.join("catalog.db");
+        let catalog = dir.join(CATALOG_FILE);
         open_private(&catalog).map_err(failed)?;
         let connection = Connection::open_writer(&catalog)?;
         let table_dir = dir.join("tables");
@@ -102,6 +104,12 @@ impl Store {
         change: impl FnOnce(&Transaction) -> Result<T> + Send + 'static,
     ) -> Commit<'_, T> {
         self.committer.commit(change)
+    }
+
+    /// Moves the catalog's log into its main file, so that the next start has nothing to recover. Blocks.
+    pub fn checkpoint(&self) -> Result<()> {
+        let connection = Connection::open_writer(&self.dir.join(CATALOG_FILE))?;
+        connection.query_one("PRAGMA wal_checkpoint(TRUNCATE)", &[], |_| Ok(()))
     }
 
     /// Changes after any commit that created, altered or dropped an object.
