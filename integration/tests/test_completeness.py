@@ -124,6 +124,16 @@ def test_replacing_the_copy_while_files_arrive_loads_each_once(server, client, a
         assert 1213 in numbers(client)
 
 
+def test_marking_without_a_time_spares_the_files_that_came_after_the_pipe(client, inbox):
+    drop_file(inbox / "old.csv", "1\n")
+    prepare(client, inbox)
+    client.run("ALTER PIPE p SET PIPE_EXECUTION_PAUSED = TRUE")
+    drop_file(inbox / "live.csv", "2\n")
+    assert client.rows("ALTER PIPE p MARK LOADED") == [("old.csv", "MARKED")]
+    client.run("ALTER PIPE p SET PIPE_EXECUTION_PAUSED = FALSE")
+    expect(client, [2])
+
+
 def test_cutting_over_marks_the_old_files_and_backfills_the_rest(client, inbox):
     for name, text in [("theirs.csv", "1\n"), ("grows.csv", "2\n"), ("gap.csv", "3\n")]:
         drop_file(inbox / name, text)

@@ -5,9 +5,9 @@ use moulin_engine::{Outcome, StatementContext, StatementKind, text_columns};
 use moulin_storage::pipe_queue::{Cause, Lane, Notice};
 use moulin_types::{Options, Result, Rows};
 
-use super::Pipes;
 use super::source::Source;
 use super::spec::Pipe;
+use super::{Pipes, baseline};
 use crate::stage::StagedFile;
 
 /// The result names this many files, and counts the rest.
@@ -49,9 +49,24 @@ impl Pipes {
         let before = options.take_with("MODIFIED_BEFORE", |text| parse_time(text, context))?;
         options.finish("ALTER PIPE MARK LOADED")?;
         let (source, plan) = self.compile(pipe)?;
-        act_on_files(context, &source, path.as_deref(), "MARKED", |mut files| {
-            files.retain(|file| before.is_none_or(|before| file.version.modified < before));
-            let marks = self.loader.marks(&plan, files)?;
+        let auto_ingest = pipe.files()?.auto_ingest;
+        act_on_files(context, &source, path.as_deref(), "MARKED", |files| {
+            let mut meant = Vec::new();
+            context.store().read(|reader| {
+                for file in files {
+                    let is_meant = match before {
+                        Some(before) => file.version.modified < before,
+                        // A file that came after the pipe is owed a load, which may be only a moment away.
+                        None => {
+                            !auto_ingest
+                                || baseline::is_old(reader, pipe.key, &source, &file.key, &file.version)?
+                        }
+                    };
+                    meant.extend(is_meant.then_some(file));
+                }
+                Ok(())
+            })?;
+            let marks = self.loader.marks(&plan, meant)?;
             context.commit(move |tx| marks.apply(tx)).wait()
         })
     }
