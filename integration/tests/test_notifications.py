@@ -234,6 +234,23 @@ def test_an_expired_credential_stalls_the_pipe_until_it_is_rotated(azure, azurit
     eventually(lambda: status(client)["executionState"], "RUNNING")
 
 
+def test_a_bad_integration_does_not_stop_the_other_pipes_of_its_queue(azure, azurite, client):
+    address = {row[0]: row[2] for row in client.rows(f"DESCRIBE INTEGRATION {azure.integration}")}
+    client.run(
+        f"CREATE NOTIFICATION INTEGRATION {azure.integration}_bad TYPE = QUEUE"
+        " NOTIFICATION_PROVIDER = AZURE_STORAGE_QUEUE"
+        f" AZURE_STORAGE_QUEUE_PRIMARY_URI = '{address['AZURE_STORAGE_QUEUE_PRIMARY_URI']}'"
+        f" CREDENTIALS = (AZURE_SAS_TOKEN = '{azurite.sas(lifetime=timedelta(hours=-1))}')",
+        "CREATE TABLE u (id INT)",
+        f"CREATE PIPE q AUTO_INGEST = TRUE INTEGRATION = '{azure.integration}_bad'"
+        " AS COPY INTO u FROM @p_stage/other/",
+    )
+    eventually(lambda: "lastListingTimestamp" in status(client, "q"), True)
+    azure.send([1])
+    expect(client, [1])
+    assert status(client)["executionState"] == "RUNNING"
+
+
 def test_pubsub_messages_are_acknowledged(open_source, gcs, pubsub, client):
     source = open_source(gcs.bucket(), Subscription(pubsub))
     source.queue.publish({"something": "else"})

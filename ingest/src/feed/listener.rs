@@ -39,13 +39,14 @@ pub(super) struct Listeners {
 }
 
 struct Listener {
-    /// That of the latest subscriber, so that new credentials take over.
+    /// That of the latest subscriber, so that new credentials take over, and another's if that fails.
     spec: watch::Sender<QueueSpec>,
     targets: Mutex<HashMap<Uuid, Arc<Target>>>,
     health: Mutex<QueueHealth>,
 }
 
 struct Target {
+    queue: QueueSpec,
     bucket: String,
     /// What the names of the stage's objects have in front of their keys.
     root: String,
@@ -85,6 +86,10 @@ impl Drop for Hold {
 impl Drop for Route {
     fn drop(&mut self) {
         self.listener.targets.lock().remove(&self.id);
+        let spec = self.listener.spec.borrow().clone();
+        if self.listener.targets().iter().all(|target| target.queue != spec) {
+            self.listener.move_on_from(&spec);
+        }
     }
 }
 
@@ -120,6 +125,7 @@ impl Listeners {
         }
         let bucket = location.stage.bucket();
         let target = Target {
+            queue: queue.clone(),
             bucket: bucket.map(|url| url.bucket.clone()).unwrap_or_default(),
             root: bucket.map(|url| url.path.clone()).unwrap_or_default(),
             prefix: location.prefix.clone(),
@@ -148,8 +154,15 @@ impl Listeners {
                 if failures == 0 {
                     tracing::warn!(queue = spec.name(), %error, "cannot read the queue, and will try again");
                 }
-                self.report(&listener, Some(error)).await;
-                drop(tokio::time::timeout(backoff(failures + 5, RETRY_DELAY_MAX), specs.changed()).await);
+                let mut users = listener.targets();
+                users.retain(|target| target.queue == spec);
+                self.report(users, Some(error)).await;
+                if tokio::time::timeout(backoff(failures + 5, RETRY_DELAY_MAX), specs.changed())
+                    .await
+                    .is_err()
+                {
+                    listener.move_on_from(&spec);
+                }
                 failures += 1;
             }
             self.settled().await;
@@ -180,7 +193,7 @@ impl Listeners {
             };
             if std::mem::take(&mut first) {
                 *failures = 0;
-                self.report(listener, None).await;
+                self.report(listener.targets(), None).await;
             }
             let full = messages.len() >= queue.batch_size();
             let mut pause = Duration::ZERO;
@@ -258,8 +271,7 @@ impl Listeners {
         }
     }
 
-    async fn report(&self, listener: &Listener, fault: Option<Error>) {
-        let targets = listener.targets();
+    async fn report(&self, targets: Vec<Arc<Target>>, fault: Option<Error>) {
         let reported = self.workers.blocking(move || {
             for target in targets {
                 target.follower.post().health.lock().queue_fault = fault.clone();
@@ -283,6 +295,20 @@ async fn receive(queue: &dyn Queue, wait: bool, pause: Duration) -> Result<(Vec<
 impl Listener {
     fn targets(&self) -> Vec<Arc<Target>> {
         self.targets.lock().values().cloned().collect()
+    }
+
+    /// Turns to the next of the followers' credentials, so that one's bad ones do not stop the others.
+    fn move_on_from(&self, spec: &QueueSpec) {
+        let (targets, mut distinct) = (self.targets(), Vec::new());
+        for target in &targets {
+            if !distinct.contains(&&target.queue) {
+                distinct.push(&target.queue);
+            }
+        }
+        let after = distinct.iter().position(|other| *other == spec).map_or(0, |place| place + 1);
+        if let Some(&next) = distinct.get(after).or(distinct.first()).filter(|&&next| next != spec) {
+            self.spec.send_replace(next.clone());
+        }
     }
 
     fn note_pull(&self, messages: usize, alone: bool) {
