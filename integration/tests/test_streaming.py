@@ -165,6 +165,16 @@ def test_channels_evolve_one_table_at_once(streamer, client, server, key_pair, d
     assert client.rows("SELECT count(*), sum(c0), sum(c1), sum(c2), sum(c3) FROM t") == [(4, 0, 1, 2, 3)]
 
 
+def test_a_batch_cannot_widen_a_table_past_the_limit(streamer, client):
+    columns = ", ".join(f"c{n} INT" for n in range(1900))
+    client.run(f"CREATE TABLE wide ({columns}) ENABLE_SCHEMA_EVOLUTION = TRUE")
+    records = [{f"k{record}_{key}": 1 for key in range(60)} for record in range(3)]
+    assert streamer.post_rows("tables/wide", ndjson(records)).status_code == 200
+    assert len(client.rows("DESCRIBE TABLE wide")) == 1960
+    assert client.value("SELECT count(*) FROM wide") == 1
+    assert client.value("SELECT count(*) FROM ERROR_TABLE(wide)") == 2
+
+
 def test_compressed_rows_and_the_limits(streamer, client):
     def post(body, encoding=None):
         return streamer.post_rows("tables/t", body, encoding)

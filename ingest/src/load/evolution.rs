@@ -11,6 +11,7 @@ use moulin_formats::{Decoded, Target};
 use moulin_sql::NAME_CHARS_MAX;
 use moulin_storage::{Column, Evolution, ObjectId, Reader};
 use moulin_types::{Error, ErrorCode, Result, SqlType, excerpt};
+use parking_lot::Mutex;
 
 use super::options::MatchByName;
 use super::recipe::last_field_id;
@@ -34,6 +35,10 @@ pub(super) struct Drift {
     /// The scale that each inferred column needs, by field id, where that is more than it has.
     scales: BTreeMap<u32, u8>,
 }
+
+/// The new columns that one pass has let its files or records bring so far.
+#[derive(Default)]
+pub(super) struct Admitted(Mutex<HashSet<String>>);
 
 /// What a load does to its table's columns.
 #[derive(Default)]
@@ -143,7 +148,15 @@ impl TablePlan {
 
     /// Fails if the table cannot take the new columns of one file or one batch of records.
     pub(super) fn check_drift(&self, drift: &Drift) -> Result<()> {
+        self.admit(drift, &Admitted::default())
+    }
+
+    /// As [`Self::check_drift`], beside the columns that the rest of the pass brings.
+    pub(super) fn admit(&self, drift: &Drift, Admitted(admitted): &Admitted) -> Result<()> {
         let new = self.new_columns(drift);
+        if new.is_empty() {
+            return Ok(());
+        }
         if let Some((name, _)) = new.iter().find(|(name, _)| name.chars().count() > NAME_CHARS_MAX) {
             let name = excerpt(name.as_bytes());
             let message = format!(
@@ -151,8 +164,13 @@ impl TablePlan {
             );
             return Err(Error::new(ErrorCode::LimitExceeded, message));
         }
-        let added = new.len();
-        if added <= NEW_COLUMNS_MAX.min(COLUMNS_MAX.saturating_sub(self.table.columns().len())) {
+        let (added, mut admitted) = (new.len(), admitted.lock());
+        let further: Vec<_> =
+            new.into_iter().map(|(name, _)| name).filter(|name| !admitted.contains(name)).collect();
+        if added <= NEW_COLUMNS_MAX
+            && self.table.columns().len() + admitted.len() + further.len() <= COLUMNS_MAX
+        {
+            admitted.extend(further);
             return Ok(());
         }
         let message = format!(

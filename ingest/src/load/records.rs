@@ -18,7 +18,7 @@ use moulin_types::{Error, OptionValue, Options, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::crew::Recruit;
-use super::evolution::Drift;
+use super::evolution::{Admitted, Drift};
 use super::metadata::{FileFacts, Metadata, Provenance};
 use super::options::{CopyOptions, OnError, refused_in_pipe};
 use super::prepared::{PreparedFile, PreparedLoad, Segment};
@@ -113,7 +113,7 @@ impl Loader {
         });
         let batches: Vec<(Option<&Variation>, _)> = batches.collect();
         plan.until_settled(|plan| {
-            let next = AtomicUsize::new(0);
+            let (next, admitted) = (AtomicUsize::new(0), &Admitted::default());
             let work = || {
                 let (mut writer, mut decoder) = (plan.writer(), plan.decoder()?);
                 let mut done = Vec::new();
@@ -128,7 +128,8 @@ impl Loader {
                     let (decoder, writer) = (own_decoder.as_mut().unwrap_or(&mut decoder), &mut writer);
                     done.push((
                         index,
-                        Worker { plan, pipe, cancel, block_bytes, decoder, writer }.load(records)?,
+                        Worker { plan, admitted, pipe, cancel, block_bytes, decoder, writer }
+                            .load(records)?,
                     ));
                 }
                 let files = done.iter().map(|(index, _)| *index).collect();
@@ -166,6 +167,7 @@ impl Values<'_> {
 
 struct Worker<'a> {
     plan: &'a TablePlan,
+    admitted: &'a Admitted,
     pipe: &'a PipeRef,
     cancel: &'a CancellationToken,
     block_bytes: usize,
@@ -262,7 +264,8 @@ impl Worker<'_> {
             tally.reject(plan, Reject { error, place, raw: Some(raw), metadata, decodable: true })
         };
 
-        let drift = match drift_of(plan, &decoded, records, part.clone()) {
+        let drift = drift_of(plan, &decoded, records, part.clone());
+        let drift = match drift.and_then(|drift| plan.admit(&drift, self.admitted).map(|()| drift)) {
             // A record with more new fields than the table can take must not hold up its stream.
             Err(error) if is_fault_of_file(&error) && part.len() > 1 => {
                 let middle = part.start.midpoint(part.end);
@@ -291,13 +294,12 @@ impl Worker<'_> {
 }
 
 fn drift_of(plan: &TablePlan, decoded: &Decoded, records: &Records, part: Range<usize>) -> Result<Drift> {
-    let drift = plan.drift(decoded, |fields| match (&records.columns, &records.values) {
+    plan.drift(decoded, |fields| match (&records.columns, &records.values) {
         (Some(declared), _) => fields.add_declared(declared),
         (None, Values::Variants(values)) => {
             let values = VariantColumn::new(values);
             part.filter_map(|record| values.get(record)).try_for_each(|value| fields.add_object(value))
         }
         (None, Values::Text(_)) => decoded.block().map_or(Ok(()), |block| fields.add_block(block)),
-    })?;
-    plan.check_drift(&drift).map(|()| drift)
+    })
 }

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::{Attempt, Counts, HeadUpdate, Tried};
 use super::claim::Claim;
 use super::crew::{BulkPermit, Crew, Recruit};
-use super::evolution::Drift;
+use super::evolution::{Admitted, Drift};
 use super::lookahead::Lookahead;
 use super::options::OnError;
 use super::prepared::{PreparedFile, PreparedLoad, Segment};
@@ -42,6 +42,7 @@ pub(super) struct Run<'a> {
     pub crew: &'a Arc<Crew>,
     pub cancel: &'a CancellationToken,
     pub limits: Limits,
+    pub admitted: Admitted,
     store: &'a Store,
     next_file: AtomicUsize,
     lookahead: Lookahead,
@@ -77,6 +78,7 @@ impl<'a> Run<'a> {
             crew: &loader.crew,
             cancel,
             limits: Limits::new(table.format(), &table.shape, loader.record_bytes_max),
+            admitted: Admitted::default(),
             store: &loader.store,
             next_file: AtomicUsize::new(0),
             lookahead: Lookahead::default(),

@@ -126,7 +126,7 @@ impl<'a> Scan<'a> {
 
         let Findings { bad_records, first_bad, mut breakage, rejects, header, drift } =
             self.findings.into_inner();
-        if let Err(error) = self.run.table.check_drift(&drift) {
+        if let Err(error) = self.run.table.admit(&drift, &self.run.admitted) {
             breakage.get_or_insert((u64::MAX, error));
         }
         let broken = breakage.is_some();
