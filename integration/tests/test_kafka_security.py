@@ -134,6 +134,7 @@ def test_an_msk_token_reaches_the_broker(server, client, kafka):
         ("PROPERTIES = ('sasl.password', 'hush')", "takes the form"),
         ("PROPERTIES = ('sasl.password' = ('hush'))", "takes the form"),
         (f"SCHEMA_REGISTRY_URL = 'http://user:hush@{HOST}:1'", "without a user name"),
+        (f"SCHEMA_REGISTRY_URL = 'http://{HOST}:1/?token=hush'", "or query"),
         (
             f"SCHEMA_REGISTRY_URL = 'http://{HOST}:1' SCHEMA_REGISTRY_CREDENTIALS = 'user:hush'",
             "takes the form",

@@ -14,7 +14,7 @@ use crate::cloud::aws;
 
 /// The only properties of librdkafka that a user may set. Among the others are those that move offsets,
 /// show uncommitted records, load libraries, run commands, log secrets and send telemetry.
-const SHOWN_PROPERTIES: [&str; 33] = [
+const SHOWN_PROPERTIES: [&str; 31] = [
     "broker.address.family",
     "check.crcs",
     "client.dns.lookup",
@@ -39,9 +39,7 @@ const SHOWN_PROPERTIES: [&str; 33] = [
     "socket.receive.buffer.bytes",
     "socket.timeout.ms",
     "ssl.ca.location",
-    "ssl.ca.pem",
     "ssl.certificate.location",
-    "ssl.certificate.pem",
     "ssl.cipher.suites",
     "ssl.crl.location",
     "ssl.endpoint.identification.algorithm",
@@ -49,8 +47,15 @@ const SHOWN_PROPERTIES: [&str; 33] = [
     "ssl.keystore.location",
     "topic.metadata.refresh.interval.ms",
 ];
-const SECRET_PROPERTIES: [&str; 4] =
-    ["sasl.password", "ssl.key.password", "ssl.key.pem", "ssl.keystore.password"];
+/// A certificate's PEM text often has its key bundled in.
+const SECRET_PROPERTIES: [&str; 6] = [
+    "sasl.password",
+    "ssl.ca.pem",
+    "ssl.certificate.pem",
+    "ssl.key.password",
+    "ssl.key.pem",
+    "ssl.keystore.password",
+];
 const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
 
 #[derive(Clone, PartialEq)]
@@ -279,9 +284,14 @@ fn take_registry(options: &mut Options) -> Result<Option<RegistrySpec>> {
 /// Addresses show in DESCRIBE and in errors, so one that could hold a secret is refused.
 fn web_address(text: &str, name: &str) -> Result<Url> {
     let is_plain = |url: &Url| {
-        matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().is_none()
+            && url.query().is_none()
     };
     Url::parse(text).ok().filter(is_plain).ok_or_else(|| {
-        Error::invalid(format_args!("{name} must be one http or https URL, without a user name or password."))
+        Error::invalid(format_args!(
+            "{name} must be one http or https URL, without a user name, password or query."
+        ))
     })
 }
