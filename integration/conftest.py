@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -14,8 +15,12 @@ from harness.crash.disk import Disk, compile_shim
 from harness.crash.trial import Trial
 from harness.server import built_binary
 
-# These import libraries that only connector 4.x has beside it.
-_NEED_CONNECTOR_4 = ["tests/test_kafka_security.py", "tests/test_sources.py", "tests/test_streaming.py"]
+# A file that is marked whole may import libraries that only connector 4.x has beside it.
+_NEED_CONNECTOR_4 = [
+    str(path)
+    for path in Path(__file__).with_name("tests").glob("test_*.py")
+    if re.search(r"^pytestmark = .*connector4", path.read_text(encoding="utf-8"), re.MULTILINE)
+]
 collect_ignore = [] if CONNECTOR_MAJOR == 4 else _NEED_CONNECTOR_4
 _database_numbers = itertools.count(1)
 # The logs that a test's servers write to, each with its length when the test began.

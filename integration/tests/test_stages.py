@@ -146,7 +146,7 @@ def test_what_a_stage_cannot_do_is_refused_by_name(client, inbox):
     drop_file(inbox / "a.csv", "1\n")
     client.run("CREATE STAGE i", f"CREATE STAGE e URL = 'file://{inbox}/'")
     for statement, named in [
-        ("CREATE STAGE s URL = 's3://b/' CREDENTIALS = (AWS_SECRET_KEY = 'hush')", "s3://"),
+        ("CREATE STAGE s URL = 's3://b/' CREDENTIALS = (AWS_SECRET_KEY = 'hush')", "AWS_KEY_ID"),
         ("CREATE STAGE s URL = 'azure://a.invalid/c?sig=hush'", "azure://"),
         ("CREATE STAGE s URL = 'file://relative/folder'", "file:///"),
         (f"CREATE STAGE s URL = 'file://{inbox}/a.csv'", "not a folder"),

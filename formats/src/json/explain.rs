@@ -73,5 +73,6 @@ impl Explainer {
 }
 
 fn array_hint(raw: &[u8]) -> Option<String> {
-    raw.starts_with(b"[").then(|| "To load an array's elements, set STRIP_OUTER_ARRAY = TRUE".to_owned())
+    raw.starts_with(b"[")
+        .then(|| "To load an array's elements from a file, set STRIP_OUTER_ARRAY = TRUE".to_owned())
 }
