@@ -181,9 +181,9 @@ impl Execution<'_> {
             self.parameter(state, "PYTHON_CONNECTOR_QUERY_RESULT_FORMAT").eq_ignore_ascii_case("JSON");
         match self.session.kind {
             ClientKind::Cli => Encoding::Display,
-            ClientKind::Classic | ClientKind::Universal if kind == StatementKind::Select && !wants_json => {
-                Encoding::Arrow
-            }
+            ClientKind::Classic if kind == StatementKind::Select && !wants_json => Encoding::Arrow,
+            // Connector 5.x misreads JSON chunks in which a column's numbers outgrow 64 bits.
+            ClientKind::Universal if kind == StatementKind::Select => Encoding::Arrow,
             _ => Encoding::Json,
         }
     }

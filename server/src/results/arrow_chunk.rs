@@ -8,11 +8,15 @@ use arrow::array::{
     new_null_array,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Field, Int32Type, Int64Type, Schema, Time64NanosecondType};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Field, FieldRef, Int32Type, Int64Type, Schema, Time64NanosecondType,
+};
+use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use moulin_types::variant::{JsonStyle, VariantColumn, write_json};
 use moulin_types::{Form, Result, ResultColumn, SqlType, TextFormats, Timestamp, TimestampKind, form};
 
+use super::spool::{Spool, SpoolFolder, SpoolWriter};
 use super::{OFFSET_BIAS_MINUTES, OpenChunk, RowType, ticks};
 
 const NANOS_PER_SECOND: i128 = moulin_types::calendar::NANOS_PER_SECOND as i128;
@@ -24,11 +28,19 @@ pub(super) struct ArrowChunk {
     /// which pandas can use directly.
     widened: Vec<bool>,
     stream: Option<(Arc<Schema>, StreamWriter<Vec<u8>>)>,
+    /// Of the finished chunks, without repeats.
+    schemas: Vec<Arc<Schema>>,
 }
 
 impl ArrowChunk {
     pub(super) fn new(columns: &[ResultColumn], formats: Arc<TextFormats>) -> Self {
-        Self { columns: columns.to_vec(), formats, widened: vec![false; columns.len()], stream: None }
+        Self {
+            columns: columns.to_vec(),
+            formats,
+            widened: vec![false; columns.len()],
+            stream: None,
+            schemas: Vec::new(),
+        }
     }
 }
 
@@ -60,7 +72,32 @@ impl OpenChunk for ArrowChunk {
     }
 
     fn take(&mut self) -> Result<Vec<u8>> {
-        Ok(self.stream.take().map(|(_, writer)| writer.into_inner()).transpose()?.unwrap_or_default())
+        let Some((schema, writer)) = self.stream.take() else { return Ok(Vec::new()) };
+        self.schemas.push(schema);
+        self.schemas.dedup();
+        Ok(writer.into_inner()?)
+    }
+
+    /// Connector 5.x needs one schema for all chunks, so a column that widened does so from the start.
+    fn harmonize(&self, chunks: Spool, folder: &Arc<SpoolFolder>) -> Result<Spool> {
+        let [_, .., widest] = self.schemas.as_slice() else { return Ok(chunks) };
+        let widen = |(array, field): (&ArrayRef, &FieldRef)| match array.as_primitive_opt::<Int64Type>() {
+            Some(narrow) if array.data_type() != field.data_type() => {
+                let wide = narrow.unary::<_, Decimal128Type>(i128::from);
+                Arc::new(wide.with_data_type(field.data_type().clone())) as ArrayRef
+            }
+            _ => Arc::clone(array),
+        };
+        let mut harmonized = SpoolWriter::new(folder);
+        for (index, chunk) in chunks.list().iter().enumerate() {
+            let mut writer = StreamWriter::try_new(Vec::new(), widest)?;
+            for batch in StreamReader::try_new(chunks.read(index)?.unwrap_or_default().as_slice(), None)? {
+                let arrays = batch?.columns().iter().zip(widest.fields()).map(widen).collect();
+                writer.write(&RecordBatch::try_new(Arc::clone(widest), arrays)?)?;
+            }
+            harmonized.push(writer.into_inner()?, chunk.rows)?;
+        }
+        Ok(harmonized.finish())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Query results in the forms that clients read, cut into chunks.
 //!
-//! A result is encoded once, as it is produced, and holds about one chunk in memory. What a client
+//! A result is encoded as it is produced, and holds about one chunk in memory. What a client
 //! sees depends on the columns' types and values, never on the Arrow form that they arrived in.
 
 mod arrow_chunk;
@@ -92,6 +92,11 @@ trait OpenChunk {
 
     /// Hands over the finished chunk, and starts the next.
     fn take(&mut self) -> Result<Vec<u8>>;
+
+    /// The finished chunks as clients can read them together.
+    fn harmonize(&self, chunks: Spool, _folder: &Arc<SpoolFolder>) -> Result<Spool> {
+        Ok(chunks)
+    }
 }
 
 /// Every call blocks.
@@ -101,6 +106,7 @@ pub struct ResultWriter {
     open: Box<dyn OpenChunk>,
     open_rows: u64,
     chunk_bytes: usize,
+    folder: Arc<SpoolFolder>,
     spool: SpoolWriter,
 }
 
@@ -122,6 +128,7 @@ impl ResultWriter {
             open,
             open_rows: 0,
             chunk_bytes: FIRST_CHUNK_BYTES,
+            folder: Arc::clone(folder),
             spool: SpoolWriter::new(folder),
         }
     }
@@ -152,7 +159,8 @@ impl ResultWriter {
         if self.open_rows > 0 {
             self.close_chunk()?;
         }
-        Ok(StoredResult { columns: self.columns, is_arrow: self.is_arrow, chunks: self.spool.finish() })
+        let chunks = self.open.harmonize(self.spool.finish(), &self.folder)?;
+        Ok(StoredResult { columns: self.columns, is_arrow: self.is_arrow, chunks })
     }
 }
 
