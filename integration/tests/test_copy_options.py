@@ -1,6 +1,7 @@
 """COPY's options beyond ON_ERROR: PURGE, SIZE_LIMIT, long strings, metadata, defaults and precedence."""
 
 import os
+import time
 
 import pytest
 
@@ -62,6 +63,8 @@ def test_purge_empties_an_internal_stage(client, tmp_path):
 def test_size_limit_takes_the_file_that_crosses_it_and_goes_on_from_there(client, inbox):
     for number in range(5):
         (inbox / f"f{number}").write_text(f"{number:05},abc\n")
+    # Files this old are known again by their versions, without a read.
+    time.sleep(0.05)
     assert list(statuses(client, "COPY INTO t FROM @s SIZE_LIMIT = 25")) == ["f0", "f1", "f2"]
     assert list(statuses(client, "COPY INTO t FROM @s SIZE_LIMIT = 0")) == ["f3"]
     assert list(statuses(client, "COPY INTO t FROM @s SIZE_LIMIT = NULL")) == ["f4"]

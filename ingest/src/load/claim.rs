@@ -100,7 +100,7 @@ impl Claim {
         self.states().filter_map(|(_, key, state)| matches!(key, FileKey::Url(_)).then_some(state))
     }
 
-    fn states(&self) -> impl Iterator<Item = (Scope, &FileKey, &FileState)> {
+    pub fn states(&self) -> impl Iterator<Item = (Scope, &FileKey, &FileState)> {
         self.heads.iter().filter_map(|(scope, key, head)| Some((*scope, key, &head.as_ref()?.state)))
     }
 

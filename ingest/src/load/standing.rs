@@ -46,7 +46,9 @@ impl Loader {
             Some(state) => Some(state),
             None => match Attempt::new(&run, 0, key, &mut version.clone()).examine()? {
                 Examined::Settled(Tried::Unchanged(update)) => {
-                    update.map(|update| update.state).or(own.clone())
+                    // Without an update, the heads already have the state. COPY has only the table's.
+                    let stored = own.as_ref().or(claim.states().next().map(|(.., state)| state));
+                    update.map(|update| update.state).or(stored.cloned())
                 }
                 _ => None,
             },
