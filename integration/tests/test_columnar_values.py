@@ -22,11 +22,10 @@ from harness.columnar import (
     write,
     write_variants,
 )
-from harness.server import REPOSITORY
+from harness.corpus import CORPUS
 
 pytestmark = pytest.mark.connector4
 
-CORPUS = REPOSITORY.parent / "shared" / "corpus"
 needs_corpus = pytest.mark.skipif(
     not CORPUS.exists(), reason="the public test files are not beside the project"
 )

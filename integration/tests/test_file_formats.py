@@ -5,14 +5,15 @@ import gzip
 import json
 import re
 import zlib
-from pathlib import Path
 
 import pyarrow
 import pytest
 
+from harness.corpus import CORPUS
+
 pytestmark = pytest.mark.connector4
 
-CORPUS = Path(__file__).parents[3] / "shared" / "corpus" / "csv"
+CSV_CORPUS = CORPUS / "csv"
 ROWS = [(n, f"né {n}") for n in range(2000)]
 TEXT = "".join(f"{n},{name}\n" for n, name in ROWS)
 
@@ -85,9 +86,9 @@ def test_a_byte_order_mark_decides_the_encoding(client, inbox):
     assert table(client) == [(1, "é"), (2, "é"), (3, "é")]
 
 
-@pytest.mark.skipif(not CORPUS.exists(), reason="no ../shared/corpus")
+@pytest.mark.skipif(not CSV_CORPUS.exists(), reason="no ../shared/corpus")
 def test_the_public_csv_files_give_their_expected_rows(client, inbox):
-    paths = sorted(CORPUS.glob("*.csv"))
+    paths = sorted(CSV_CORPUS.glob("*.csv"))
     assert paths
     for path in paths:
         expected = json.loads(path.with_suffix(".json").read_bytes())
