@@ -230,6 +230,9 @@ def test_duckdb_decodes_variants(client, server, inbox, tmp_path, rows, inline):
     rng = random.Random(rows)
     documents = [
         {"row": row, "text": prose(rng, row), f"key{row % 7}": [True, None, {"id": rng.getrandbits(60)}, 1.5]}
+        | rng.choice(
+            [{}, {"at": {}}, {"at": None}, {"at": {"x": row}}, {"at": {"x": {"y": 1}, f"z{row}": 2}}]
+        )
         for row in range(rows)
     ]
     content = "".join(json.dumps(document) + "\n" for document in documents)
@@ -250,6 +253,7 @@ def test_duckdb_decodes_variants(client, server, inbox, tmp_path, rows, inline):
     assert stored.pop() is None
     assert len(stored) == rows
     assert all(b"text" in cell["metadata"] and cell["value"] for cell in stored)
+    assert inline or stored[0]["typed_value"].keys() == {"at", "row", "text"}
 
 
 def test_a_filter_skips_partitions_without_opening_them(client, server, inbox, tmp_path):

@@ -4,7 +4,7 @@ use arrow::array::make_view;
 use arrow::buffer::{Buffer, ScalarBuffer};
 
 /// A view holds this many bytes itself.
-const INLINE_BYTES_MAX: usize = 12;
+pub(crate) const INLINE_BYTES_MAX: usize = 12;
 
 /// Views address a buffer with 32 bits, so a buffer of copies is closed well before that.
 const BUFFER_BYTES_MAX: usize = 1 << 30;
@@ -41,18 +41,9 @@ impl Views {
     #[inline]
     pub fn store(&mut self, bytes: &[u8]) -> u128 {
         let address = bytes.as_ptr().addr();
-        // The width of the inline read below counts as part of the value, to keep it within the source.
-        if address >= self.source_addresses.start
-            && address + bytes.len().max(16) <= self.source_addresses.end
-        {
+        if address >= self.source_addresses.start && address + bytes.len() < self.source_addresses.end {
             let offset = address - self.source_addresses.start;
-            let head = u128::from_le_bytes(*self.closed[0][offset..].first_chunk().expect("checked above"));
-            let length = bytes.len() as u128;
-            return if bytes.len() <= INLINE_BYTES_MAX {
-                (head & ((1 << (8 * bytes.len())) - 1)) << 32 | length
-            } else {
-                (offset as u128) << 96 | u128::from(head as u32) << 32 | length
-            };
+            return view_of(&self.closed[0][offset..], bytes.len(), 0, offset as u32);
         }
         self.copy(bytes)
     }
@@ -106,5 +97,41 @@ impl Views {
         assert!(nulls.as_ref().is_none_or(|nulls| nulls.len() == views.len()));
         // SAFETY: every view is zero or was made by `store` for these buffers, and the lengths agree.
         unsafe { arrow::array::BinaryViewArray::new_unchecked(views, buffers, nulls) }
+    }
+}
+
+/// The view of the first `len` bytes of `from`, which start at `offset` in the array's buffer number `buffer`. It is
+/// made without a branch on the length where `from` runs on past them. Panics if `from` is too short.
+#[inline(always)]
+pub fn view_of(from: &[u8], len: usize, buffer: u32, offset: u32) -> u128 {
+    let value = &from[..len];
+    let Some(head) = from.first_chunk() else { return make_view(value, buffer, offset) };
+    let head = u128::from_le_bytes(*head) << 32;
+    let inline = head & HEAD_MASKS[len.min(INLINE_BYTES_MAX)];
+    let outside = u128::from(head as u64) | u128::from(buffer) << 64 | u128::from(offset) << 96;
+    std::hint::select_unpredictable(len <= INLINE_BYTES_MAX, inline, outside) | len as u128
+}
+
+/// For each length, the bits of a view that an inline value takes, with its length.
+const HEAD_MASKS: [u128; INLINE_BYTES_MAX + 1] = {
+    let (mut masks, mut len) = ([0; _], 0);
+    while len < masks.len() {
+        masks[len] = u128::MAX >> (96 - 8 * len);
+        len += 1;
+    }
+    masks
+};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn views_equal_arrows() {
+        let bytes: Vec<u8> = (200..=255).collect();
+        for (start, end) in (0..=56).flat_map(|start| (start..=56).map(move |end| (start, end))) {
+            let expected = make_view(&bytes[start..end], 7, 9);
+            assert_eq!(view_of(&bytes[start..], end - start, 7, 9), expected, "{start}..{end}");
+        }
     }
 }

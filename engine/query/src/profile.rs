@@ -87,6 +87,7 @@ pub(crate) fn describe(node: &dyn ExecutionPlan) -> Option<OperatorProfile> {
     let bytes_spilled = metrics.spilled_bytes().filter(|bytes| *bytes > 0).map(|bytes| bytes as u64);
     let kind = match node.name() {
         "CooperativeExec"
+        | "JoinKeysExec"
         | "CoalescePartitionsExec"
         | "CoalesceBatchesExec"
         | "SortPreservingMergeExec"

@@ -129,7 +129,13 @@ impl QueryRuntime {
             values.push(value);
         }
         let use_statistics = optimize::uses_statistics(self.session.config());
-        let logical = lower_query(&self.store, &query.relation, &values, &binder.members, use_statistics)?;
+        let logical = lower_query(
+            &self.store,
+            &query.relation,
+            &values,
+            (&binder.members, &binder.typer.paths),
+            use_statistics,
+        )?;
         let is_lookup = use_statistics && lookup::is_lookup(&logical);
         Ok(Plan {
             columns,
@@ -241,7 +247,8 @@ impl Plan {
         has_sent: &mut bool,
     ) -> Result<(), DataFusionError> {
         let started = Instant::now();
-        let physical = interruptible(session.create_physical_plan(&self.logical).await?, stop)?;
+        let physical =
+            interruptible(scan::share_join_keys(session.create_physical_plan(&self.logical).await?)?, stop)?;
         self.profile.add_planning(started.elapsed());
         let _step = self.profile.watch(&physical);
         let memory_pool = Arc::new(QueryMemory::new(Arc::clone(&self.memory)));

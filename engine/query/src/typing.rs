@@ -8,7 +8,7 @@ pub(crate) use moulin_kernels::argument_types;
 use moulin_types::cast::{CastMode, can_cast, cast_value};
 use moulin_types::{Error, ErrorCode, Result, SqlType, TextFormats, Value, decimal, parse};
 
-use crate::tree::{Arithmetic, Collated, Op, Scalar};
+use crate::tree::{Arithmetic, Collated, Op, Scalar, StoredPaths};
 
 /// What a VARCHAR becomes when it meets a number.
 const TEXT_AS_NUMBER: SqlType = SqlType::Number { precision: 18, scale: 5 };
@@ -16,12 +16,16 @@ const TEXT_AS_NUMBER: SqlType = SqlType::Number { precision: 18, scale: 5 };
 const DERIVED_SCALE_MAX: u8 = 12;
 const SCALE_MAX: u8 = 37;
 
-#[derive(Clone)]
 pub(crate) struct Typer {
     pub formats: Arc<TextFormats>,
+    pub paths: StoredPaths,
 }
 
 impl Typer {
+    pub fn new(formats: Arc<TextFormats>) -> Self {
+        Self { formats, paths: StoredPaths::default() }
+    }
+
     pub fn cast(&self, value: Scalar, to: SqlType) -> Result<Scalar> {
         self.cast_as(value, to, CastMode::Strict)
     }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
 use moulin_types::{Form, Result, Rows, SqlType, TimestampKind, Value};
 use roaring::{RoaringBitmap, RoaringTreemap};
@@ -14,7 +14,9 @@ use super::deletion::Deletion;
 use super::reader::Reader;
 use super::table::{Origin, Partition, PartitionId, TableSnapshot};
 use crate::Store;
-use crate::partition::{Bounds, ColumnStats, PartitionData, PartitionFiles, PartitionReader, WantedColumn};
+use crate::partition::{
+    Bounds, ColumnStats, PartitionData, PartitionFiles, PartitionReader, Picked, Picks, WantedColumn,
+};
 
 pub(crate) const ROW_ID_FIELD: u32 = 1 << 28;
 const ADDRESS_FIELD: u32 = ROW_ID_FIELD + 1;
@@ -113,66 +115,48 @@ impl Addresses {
     }
 }
 
-/// Yields a row count and one array for each wanted column.
+/// A [`PartitionReader`] that also has the hidden columns. It reads deleted rows like any other.
 pub struct RowReader {
-    stored: PartitionReader,
-    /// The columns that are a row's position plus a number: each one's place among the wanted, and that number.
-    computed: Vec<(usize, u64)>,
-    positions: roaring::bitmap::IntoIter,
+    pub stored: PartitionReader,
+    /// For each wanted column that is a row's position plus a number, that number.
+    firsts: Vec<Option<u64>>,
 }
 
 impl RowReader {
-    /// Reads the rows at `positions`, or all of them, deleted or not. `wanted` pairs each column with its value
-    /// in partitions that are older than it. Blocks.
+    /// `wanted` pairs each column with its value in partitions that are older than it. Blocks.
     pub fn open(
         files: &PartitionFiles,
         (partition, data): (&Partition, &PartitionData),
         wanted: &[(WantedColumn, Value)],
-        positions: Option<&RoaringBitmap>,
         batch_rows: usize,
     ) -> Result<Self> {
-        let (mut computed, mut columns, mut initial_values) = (Vec::new(), Vec::new(), Vec::new());
-        for (place, (column, initial)) in wanted.iter().enumerate() {
-            match column.field_id {
-                ADDRESS_FIELD => computed.push((place, first_address(partition))),
-                ROW_ID_FIELD if partition.origin == Origin::Insert => {
-                    computed.push((place, partition.first_row_id))
-                }
-                _ => {
-                    columns.push(*column);
-                    initial_values.push(initial.clone());
-                }
-            }
-        }
-        let stored =
-            PartitionReader::open_at(files, data, partition.checksum, &columns, positions, batch_rows)?;
-        let positions = match positions {
-            _ if computed.is_empty() => RoaringBitmap::new(),
-            Some(positions) => positions.clone(),
-            None => partition.all_positions(),
+        let (columns, initial_values): (Vec<_>, _) = wanted.iter().cloned().unzip();
+        let first = |column: &WantedColumn| match column.field_id {
+            ADDRESS_FIELD => Some(first_address(partition)),
+            ROW_ID_FIELD if partition.origin == Origin::Insert => Some(partition.first_row_id),
+            _ => None,
         };
+        let stored = PartitionReader::open(files, data, partition.checksum, &columns, batch_rows)?;
         Ok(Self {
             stored: stored.with_initial_values(initial_values),
-            computed,
-            positions: positions.into_iter(),
+            firsts: columns.iter().map(first).collect(),
         })
+    }
+
+    /// See [`PartitionReader::read`].
+    pub fn read(&mut self, column: usize, picks: &Picks) -> Result<Picked> {
+        let Some(first) = self.firsts[column] else { return self.stored.read(column, picks) };
+        let values = picks.map(|position| (first + u64::from(position)).cast_signed());
+        Ok(Picked::Values(Arc::new(Int64Array::from(values))))
     }
 }
 
-impl Iterator for RowReader {
-    type Item = Result<(usize, Vec<ArrayRef>)>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        Some(self.stored.next()?.map(|(rows, mut arrays)| {
-            // Not `next_many`, which in roaring 0.12 overflows on a run of 65,536 and skips it.
-            let positions: Vec<_> = self.positions.by_ref().take(rows).collect();
-            for &(place, first) in &self.computed {
-                let values = positions.iter().map(|&position| (first + u64::from(position)).cast_signed());
-                arrays.insert(place, Arc::new(Int64Array::from_iter_values(values)));
-            }
-            (rows, arrays)
-        }))
-    }
+/// These positions, a batch at a time.
+fn batches(positions: RoaringBitmap) -> impl Iterator<Item = Picks> {
+    let mut positions = positions.into_iter();
+    // Not `next_many`, which in roaring 0.12 overflows on a run of 65,536 and skips it.
+    let batches = std::iter::repeat_with(move || Picks::at(positions.by_ref().take(BATCH_ROWS).collect()));
+    batches.take_while(|picks| !picks.is_empty())
 }
 
 impl Partition {
@@ -203,11 +187,11 @@ impl Reader {
         }
         let data = partition.data(|| self.inline_bytes(partition.id))?;
         let wanted = [WantedColumn { field_id: ROW_ID_FIELD, sql_type: HIDDEN_TYPE, form: Form::Narrow }];
+        let mut reader = PartitionReader::open(files, &data, partition.checksum, &wanted, BATCH_ROWS)?;
         let mut ids = Vec::new();
-        for batch in
-            PartitionReader::open_at(files, &data, partition.checksum, &wanted, positions, BATCH_ROWS)?
-        {
-            ids.extend(batch?.1[0].as_primitive::<Int64Type>().values().iter().map(|id| id.cast_unsigned()));
+        for picks in batches(positions.map_or_else(|| partition.all_positions(), RoaringBitmap::clone)) {
+            let read = reader.read(0, &picks)?.values()?;
+            ids.extend(read.as_primitive::<Int64Type>().values().iter().map(|id| id.cast_unsigned()));
         }
         Ok(ids)
     }
@@ -245,11 +229,10 @@ impl Store {
             },
         );
         let (wanted, data): (Vec<_>, _) = (wanted.collect(), self.partition_data(partition)?);
-        let live = (!partition.deleted.is_empty()).then(|| partition.live_positions());
-        let reader = RowReader::open(self.files(), (partition, &data), &wanted, live.as_ref(), BATCH_ROWS)?;
-        Ok(reader.map(|batch| {
-            let (rows, arrays) = batch?;
-            Rows::batch_of(std::iter::repeat(""), arrays, rows)
+        let mut reader = RowReader::open(self.files(), (partition, &data), &wanted, BATCH_ROWS)?;
+        Ok(batches(partition.live_positions()).map(move |picks| {
+            let arrays = (0..wanted.len()).map(|column| reader.read(column, &picks)?.values());
+            Rows::batch_of(std::iter::repeat(""), arrays.collect::<Result<_>>()?, picks.len())
         }))
     }
 }

@@ -78,13 +78,8 @@ pub(super) fn plan(candidates: Vec<Candidate>, effort: Effort) -> Vec<Vec<Candid
         small.pop();
     }
     chosen.append(&mut small);
-    let mut steps = in_steps(chosen);
-    steps.retain(|step| step.len() > 1 || step[0].is_wasteful(effort));
-    steps
-}
-
-fn in_steps(mut chosen: Vec<Candidate>) -> Vec<Vec<Candidate>> {
     chosen.sort_unstable_by_key(|candidate| candidate.first_row_id);
+
     let (mut steps, mut bytes) = (Vec::<Vec<Candidate>>::new(), 0);
     for candidate in chosen {
         bytes += candidate.live_bytes();
@@ -96,14 +91,8 @@ fn in_steps(mut chosen: Vec<Candidate>) -> Vec<Vec<Candidate>> {
             }
         }
     }
+    steps.retain(|step| step.len() > 1 || step[0].is_wasteful(effort));
     steps
-}
-
-/// Whether a rewrite is committed even if it leaves as many partitions, and sheds no row.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Swap {
-    IfSmaller,
-    Always,
 }
 
 impl Reader {
@@ -146,37 +135,20 @@ impl Store {
         let mut done = Compacted::default();
         for step in plan(self.read(|reader| reader.candidates(table))?, effort) {
             pace()?;
-            let Compacted { partitions_removed, partitions_added } =
-                self.rewrite(table, &step, Swap::IfSmaller)?;
+            let Compacted { partitions_removed, partitions_added } = self.rewrite(table, &step)?;
             done.partitions_removed += partitions_removed;
             done.partitions_added += partitions_added;
         }
         Ok(done)
     }
 
-    /// Stores these partitions' rows again, in the table's present columns. Blocks.
-    pub fn renew_partitions(&self, table: ObjectId, partitions: &[Partition]) -> Result<()> {
-        let candidates = partitions.iter().map(|partition| Candidate {
-            id: partition.id.0,
-            first_row_id: partition.first_row_id,
-            rows: partition.rows,
-            deleted_rows: partition.deleted.len(),
-            bytes: partition.bytes,
-        });
-        for step in in_steps(candidates.collect()) {
-            self.files().disk_space()?.check()?;
-            self.rewrite(table, &step, Swap::Always)?;
-        }
-        Ok(())
-    }
-
     /// Does nothing if a user's statement has removed one of the partitions meanwhile.
-    fn rewrite(&self, table: ObjectId, step: &[Candidate], swap: Swap) -> Result<Compacted> {
+    fn rewrite(&self, table: ObjectId, step: &[Candidate]) -> Result<Compacted> {
         let _pin = self.pin();
         let Some((schema, sources)) = self.read(|reader| reader.sources(table, step))? else {
             return Ok(Compacted::default());
         };
-        self.rewrite_sources(table, &schema, sources, swap)
+        self.rewrite_sources(table, &schema, sources)
     }
 
     /// Rewrites the partitions in which deleted rows might be all that stands against `columns`, since a change
@@ -188,7 +160,7 @@ impl Store {
             if !partition.deleted.is_empty()
                 && columns.iter().any(|column| column.misfit(&partition.stats).is_some())
             {
-                self.rewrite_sources(table, &snapshot.schema, vec![partition], Swap::IfSmaller)?;
+                self.rewrite_sources(table, &snapshot.schema, vec![partition])?;
             }
         }
         Ok(())
@@ -199,7 +171,6 @@ impl Store {
         table: ObjectId,
         schema: &TableSchema,
         sources: Vec<Partition>,
-        swap: Swap,
     ) -> Result<Compacted> {
         let mut writer = PartitionWriter::with_row_ids(self.files().clone(), schema).using_reserve();
         for source in &sources {
@@ -209,9 +180,7 @@ impl Store {
         let done =
             Compacted { partitions_removed: sources.len() as u64, partitions_added: outputs.len() as u64 };
         // Numbers of different widths can keep partitions apart.
-        let is_smaller =
-            outputs.len() < sources.len() || sources.iter().any(|source| !source.deleted.is_empty());
-        if sources.is_empty() || (swap == Swap::IfSmaller && !is_smaller) {
+        if outputs.len() >= sources.len() && sources.iter().all(|source| source.deleted.is_empty()) {
             return Ok(Compacted::default());
         }
         let files = self.files().clone();

@@ -17,6 +17,7 @@ use super::layout::{self, Companion};
 use super::numbers::{IntegerEncoder, Range, Width, range_of, union, wide_range_of};
 use super::pack;
 use super::page::{Chunk, Pages, Presence};
+use super::shredded::VariantEncoder;
 use super::stats::{Bounds, ColumnStats};
 use super::strings::{StringEncoder, StringScratch};
 use super::views::Views;
@@ -55,8 +56,7 @@ pub(super) enum ColumnEncoder {
     Timestamp(Box<TimestampEncoder>),
     Text(Box<StringEncoder>),
     Binary(Box<StringEncoder>),
-    /// The metadata, then the value.
-    Variant(Box<[StringEncoder; 2]>),
+    Variant(Box<VariantEncoder>),
 }
 
 impl ColumnEncoder {
@@ -109,7 +109,7 @@ impl ColumnEncoder {
     pub fn memory_bytes(&self) -> usize {
         match self {
             Self::Text(encoder) | Self::Binary(encoder) => encoder.memory_bytes(),
-            Self::Variant(parts) => parts.iter().map(StringEncoder::memory_bytes).sum(),
+            Self::Variant(encoder) => encoder.memory_bytes(),
             _ => 0,
         }
     }
@@ -152,11 +152,7 @@ impl ColumnEncoder {
             Self::Timestamp(encoder) => encoder.write(array, presence, pages, scratch)?,
             Self::Text(encoder) => write_views(encoder, array.as_string_view(), presence, pages, scratch),
             Self::Binary(encoder) => write_views(encoder, array.as_binary_view(), presence, pages, scratch),
-            Self::Variant(parts) => {
-                for (encoder, part) in parts.iter_mut().zip(array.as_struct().columns()) {
-                    write_views(encoder, part.as_binary_view(), presence, pages, scratch);
-                }
-            }
+            Self::Variant(encoder) => encoder.write(array, pages, scratch),
         }
         Ok(())
     }
@@ -178,7 +174,10 @@ impl ColumnEncoder {
             (Self::Date(_), _) => Width::Int32,
             _ => Width::Int64,
         };
-        contents.fields.push(layout::field(column, width)?);
+        contents.fields.push(match &self {
+            Self::Variant(encoder) => layout::variant_group(column, encoder.fields()?)?,
+            _ => layout::field(column, width)?,
+        });
 
         let mut stats = ColumnStats {
             field_id: column.field_id,
@@ -230,7 +229,11 @@ impl ColumnEncoder {
                 stats.bounds = encoder.range.and_then(|range| range.binary_bounds());
                 contents.leaves.push(encoder.finish(stats.bounds.clone()));
             }
-            Self::Variant(parts) => contents.leaves.extend(parts.map(|part| part.finish(None))),
+            Self::Variant(mut encoder) => {
+                contents
+                    .leaves
+                    .extend(encoder.leaves().into_iter().map(|leaf| std::mem::take(leaf).finish(None)));
+            }
         }
         Ok(stats)
     }
@@ -242,7 +245,7 @@ impl ColumnEncoder {
             Self::Number { values, .. } | Self::Date(values) | Self::Time(values) => vec![&mut values.chunk],
             Self::Timestamp(encoder) => vec![&mut encoder.micros.chunk],
             Self::Text(encoder) | Self::Binary(encoder) => vec![&mut encoder.chunk],
-            Self::Variant(parts) => parts.iter_mut().map(|part| &mut part.chunk).collect(),
+            Self::Variant(encoder) => encoder.leaves().into_iter().map(|leaf| &mut leaf.chunk).collect(),
         }
     }
 }
@@ -275,7 +278,7 @@ fn write_numbers(
     }
 }
 
-fn write_views<T: ByteViewType>(
+pub(super) fn write_views<T: ByteViewType>(
     encoder: &mut StringEncoder,
     array: &GenericByteViewArray<T>,
     presence: Presence,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use moulin_types::{SqlType, TimestampKind};
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
-use parquet::errors::Result;
+use parquet::errors::{ParquetError, Result};
 use parquet::schema::types::{Type, TypePtr};
 
 use super::numbers::Width;
@@ -65,21 +65,19 @@ pub(super) fn field(column: &Column, width: Width) -> Result<TypePtr> {
             Physical::INT64,
             Some(LogicalType::timestamp(kind != TimestampKind::Ntz, TimeUnit::MICROS)),
         ),
-        SqlType::Variant | SqlType::Object | SqlType::Array => return variant_group(column),
+        SqlType::Variant | SqlType::Object | SqlType::Array => {
+            return Err(ParquetError::General("a semi-structured column is a group".to_owned()));
+        }
     };
     builder.with_id(Some(column.field_id as i32)).build().map(Arc::new)
 }
 
-fn variant_group(column: &Column) -> Result<TypePtr> {
-    let part = |name| {
-        let part = Type::primitive_type_builder(name, Physical::BYTE_ARRAY);
-        part.with_repetition(Repetition::REQUIRED).build().map(Arc::new)
-    };
+pub(super) fn variant_group(column: &Column, fields: Vec<TypePtr>) -> Result<TypePtr> {
     Type::group_type_builder(&column.name)
         .with_repetition(Repetition::OPTIONAL)
         .with_logical_type(Some(LogicalType::variant(Some(1))))
         .with_id(Some(column.field_id as i32))
-        .with_fields(vec![part("metadata")?, part("value")?])
+        .with_fields(fields)
         .build()
         .map(Arc::new)
 }

@@ -20,11 +20,17 @@ const PAGE_OVERHEAD_BYTES: usize = 64;
 pub(super) struct Presence<'a> {
     rows: usize,
     nulls: Option<&'a NullBuffer>,
+    /// Its encoded definition levels, if the leaf lies in more than one optional field.
+    levels: Option<&'a [u8]>,
 }
 
 impl<'a> Presence<'a> {
     pub fn new(rows: usize, nulls: Option<&'a NullBuffer>) -> Self {
-        Self { rows, nulls: nulls.filter(|nulls| nulls.null_count() > 0) }
+        Self { rows, nulls: nulls.filter(|nulls| nulls.null_count() > 0), levels: None }
+    }
+
+    pub fn with_levels(self, levels: &'a [u8]) -> Self {
+        Self { levels: Some(levels), ..self }
     }
 
     /// The values that are not NULL, which are all that Parquet stores.
@@ -119,12 +125,13 @@ impl Pages {
         encode: impl FnOnce(&mut Vec<u8>) -> Option<usize>,
     ) {
         let start = self.buffer.len();
-        match presence.nulls {
-            Some(nulls) => {
+        match (presence.levels, presence.nulls) {
+            (Some(levels), _) => self.buffer.extend_from_slice(levels),
+            (_, Some(nulls)) => {
                 pack::packed_run_header(presence.rows, &mut self.buffer);
                 pack::bitmap(nulls.inner(), &mut self.buffer);
             }
-            None => pack::run(1, presence.rows, 1, &mut self.buffer),
+            _ => pack::run(1, presence.rows, 1, &mut self.buffer),
         }
         let level_bytes = self.buffer.len() - start;
         let raw_bytes = encode(&mut self.buffer);

@@ -1,33 +1,27 @@
 //! Reads a partition's columns by field id, in the forms that the caller wants.
 //!
-//! Only the footer and the wanted column chunks, or pages, are fetched, and each is checked against its hash first.
+//! Only the footer and the pages with wanted rows are fetched, and each is checked against its hash first.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Int64Array, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{
-    DataType, Decimal64Type, Decimal128Type, Field, FieldRef, Int32Type, Int64Type, Schema,
-    TimestampMicrosecondType,
+    Date32Type, Decimal128Type, Int32Type, Int64Type, Time64NanosecondType, TimestampMicrosecondType,
 };
+use foldhash::HashMap;
 use moulin_types::form::{pack_tz, to_form, wide_array};
-use moulin_types::{
-    ColumnBuilder, Error, Form, Result, SqlType, TextFormats, Timestamp, TimestampKind, Value, variant,
-};
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-    RowSelection, RowSelectionPolicy,
-};
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
-use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaData;
-use roaring::RoaringBitmap;
+use moulin_types::variant::{PathStep, get_path};
+use moulin_types::{ColumnBuilder, Form, Result, SqlType, TextFormats, Timestamp, TimestampKind, Value};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Companion;
-use super::source::{Chunks, Source};
-use super::{ListedPage, PartitionData, PartitionFiles};
+use super::leaf::{LeafReader, Picked};
+use super::shredded::read_path;
+use super::source::OpenPartition;
+use super::{ListedPage, PartitionData, PartitionFiles, Picks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WantedColumn {
@@ -37,18 +31,24 @@ pub struct WantedColumn {
     pub form: Form,
 }
 
-/// Yields a row count and one array for each wanted column. A column that the partition lacks is NULL,
-/// unless it is given an initial value.
+/// Reads any rows of each wanted column, front to back, and blocks as it does. A column that the partition lacks
+/// is NULL, unless it is given an initial value. As an iterator, it yields a row count and every column.
 pub struct PartitionReader {
-    batches: ParquetRecordBatchReader,
+    partition: Arc<OpenPartition>,
     wanted: Vec<WantedColumn>,
-    /// Where each fetched field is in a decoded batch, by field id.
-    positions: HashMap<i32, usize>,
     initial_values: Vec<Value>,
+    paths: Vec<Vec<PathStep>>,
+    /// Each field's first leaf, by field id.
+    places: HashMap<i32, usize>,
+    /// Those that have been needed, by wanted column and leaf.
+    leaves: HashMap<(usize, usize), LeafReader>,
+    batch_rows: u32,
+    /// Where the next window starts.
+    position: u32,
+    end: u32,
 }
 
 impl PartitionReader {
-    /// Does all the reading from disk, so it blocks; the batches are then decoded from memory.
     pub fn open(
         files: &PartitionFiles,
         data: &PartitionData,
@@ -56,72 +56,21 @@ impl PartitionReader {
         wanted: &[WantedColumn],
         batch_rows: usize,
     ) -> Result<Self> {
-        Self::open_at(files, data, checksum, wanted, None, batch_rows)
-    }
-
-    /// With `positions`, reads only those rows, and decodes no page that holds none of them.
-    pub(crate) fn open_at(
-        files: &PartitionFiles,
-        data: &PartitionData,
-        checksum: u64,
-        wanted: &[WantedColumn],
-        positions: Option<&RoaringBitmap>,
-        batch_rows: usize,
-    ) -> Result<Self> {
-        let source = Source::open(files, data)?;
-        let metadata = source.footer(checksum)?;
-        let schema = metadata.file_metadata().schema_descr();
-        let selection = positions.map(|positions| selection(positions, metadata.file_metadata().num_rows()));
-
-        let mut ids: Vec<i32> = wanted
-            .iter()
-            .flat_map(|column| {
-                let id = column.field_id;
-                [id as i32, Companion::Nanos.field_id(id), Companion::Offset.field_id(id)]
-            })
-            .collect();
-        ids.sort_unstable();
-        let fields = schema.root_schema().get_fields().iter().map(|field| field.get_basic_info().id());
-        let roots: Vec<_> = fields.enumerate().filter(|(_, id)| ids.binary_search(id).is_ok()).collect();
-        let places = roots.iter().enumerate().map(|(position, &(_, id))| (id, position)).collect();
-        let mask = ProjectionMask::roots(schema, roots.iter().map(|&(root, _)| root));
-
-        let few =
-            positions.filter(|positions| positions.len() * 2 <= metadata.file_metadata().num_rows() as u64);
-        let (chunks, metadata) =
-            match few.map(|few| source.pages_with(&metadata, &mask, few)).transpose()?.flatten() {
-                Some((pages, index)) => {
-                    (pages, metadata.into_builder().set_offset_index(Some(vec![index])).build())
-                }
-                None => (source.chunks(&metadata, &mask)?, metadata),
-            };
-        let batches = decoder(chunks, metadata, mask, selection, batch_rows).map_err(Error::internal)?;
-        Ok(Self { batches, wanted: wanted.to_vec(), positions: places, initial_values: Vec::new() })
-    }
-
-    /// Each column's pages, if it has a directory whose bounds are the values of the column's narrow form.
-    pub fn pages(
-        files: &PartitionFiles,
-        data: &PartitionData,
-        checksum: u64,
-        wanted: &[WantedColumn],
-    ) -> Result<Vec<Option<Vec<ListedPage>>>> {
-        let source = Source::open(files, data)?;
-        let metadata = source.footer(checksum)?;
-        let pages = |column: &WantedColumn| {
-            let leaf = metadata.file_metadata().schema_descr().columns().iter().position(|leaf| {
-                let about = leaf.self_type().get_basic_info();
-                let is_as_stored = match column.sql_type {
-                    SqlType::Number { scale, .. } => leaf.type_scale().max(0) == i32::from(scale),
-                    SqlType::Timestamp { kind, .. } => kind != TimestampKind::Tz,
-                    other => matches!(other, SqlType::Date | SqlType::Time { .. }),
-                };
-                about.has_id() && about.id() == column.field_id as i32 && is_as_stored
-            });
-            leaf.filter(|_| column.form == Form::Narrow)
-                .map_or(Ok(None), |leaf| source.pages(&metadata, leaf))
-        };
-        wanted.iter().map(pages).collect()
+        let partition = OpenPartition::new(files, data, checksum)?;
+        let schema = partition.metadata.file_metadata().schema_descr();
+        let places = (0..schema.num_columns()).rev();
+        let places = places.map(|leaf| (schema.get_column_root(leaf).get_basic_info().id(), leaf)).collect();
+        Ok(Self {
+            end: partition.rows(),
+            partition: Arc::new(partition),
+            wanted: wanted.to_vec(),
+            initial_values: Vec::new(),
+            paths: Vec::new(),
+            places,
+            leaves: HashMap::default(),
+            batch_rows: batch_rows.try_into().unwrap_or(u32::MAX),
+            position: 0,
+        })
     }
 
     /// Sets, for each wanted column, the value that it has if the partition lacks it.
@@ -130,33 +79,105 @@ impl PartitionReader {
         Self { initial_values, ..self }
     }
 
-    fn column(&self, batch: &RecordBatch, index: usize) -> Result<ArrayRef> {
-        let wanted = self.wanted[index];
-        let field = |id| self.positions.get(&id).map(|&position| batch.column(position));
-        let Some(stored) = field(wanted.field_id as i32) else {
-            let mut one = ColumnBuilder::new(wanted.sql_type, TextFormats::standard(), 1);
-            one.append_value(self.initial_values.get(index).unwrap_or(&Value::Null));
-            let one = to_form(wanted.sql_type, &one.finish(), wanted.form)?;
-            return Ok(take(&one, &UInt32Array::from_value(0, batch.num_rows()), None)?);
+    /// Sets, for each wanted column that is semi-structured, the path in it at which it is read.
+    pub fn follow(&mut self, paths: Vec<Vec<PathStep>>) {
+        self.paths = paths;
+    }
+
+    /// Keeps the windows within these positions.
+    pub fn confine(&mut self, rows: Range<u32>) {
+        (self.position, self.end) = (rows.start, rows.end);
+    }
+
+    /// The next positions, at most a batch of them. It ends with a page where it can, which spares a copy.
+    pub fn next_window(&mut self) -> Option<Range<u32>> {
+        let (start, limit) = (self.position, self.end.min(self.position.saturating_add(self.batch_rows)));
+        let pages = self.leaves.values().find_map(|leaf| leaf.directory.as_deref()).unwrap_or_default();
+        let last = pages[..pages.partition_point(|page| page.rows.end <= limit)].last();
+        self.position = last.map(|page| page.rows.end).filter(|&end| end > start).unwrap_or(limit);
+        (start < limit).then_some(start..self.position)
+    }
+
+    /// The column's pages, if it has a directory whose bounds are the values of the column's narrow form.
+    pub fn pages(&mut self, column: usize) -> Result<Option<Vec<ListedPage>>> {
+        let wanted = self.wanted[column];
+        let Some(&leaf) = self.places.get(&(wanted.field_id as i32)) else { return Ok(None) };
+        let is_as_stored = match wanted.sql_type {
+            SqlType::Number { scale, .. } => self.stored_scale(leaf) == scale,
+            SqlType::Timestamp { kind, .. } => kind != TimestampKind::Tz,
+            other => matches!(other, SqlType::Date | SqlType::Time { .. }),
         };
-        let array: ArrayRef = match wanted.sql_type {
-            SqlType::Number { scale, .. } => match stored.as_primitive_opt::<Decimal64Type>() {
-                _ if stored_scale(stored) < scale => rescaled(stored, scale),
-                Some(narrow) => Arc::new(narrow.reinterpret_cast::<Int64Type>()),
-                None => wide_array(stored.as_primitive::<Decimal128Type>().clone()),
-            },
+        if !is_as_stored || wanted.form == Form::Wide {
+            return Ok(None);
+        }
+        Ok(self.leaf(column, leaf)?.directory.clone())
+    }
+
+    /// None of the rows may lie before one that has been read of this column. Only text comes as codes.
+    pub fn read(&mut self, column: usize, picks: &Picks) -> Result<Picked> {
+        let WantedColumn { field_id, sql_type, form } = self.wanted[column];
+        let Some(&leaf) = self.places.get(&(field_id as i32)) else {
+            return self.initial(column, picks.len()).map(Picked::Values);
+        };
+        if sql_type.is_semi_structured() {
+            let (partition, path) = (Arc::clone(&self.partition), self.path(column).to_vec());
+            let group = partition.metadata.file_metadata().schema_descr().get_column_root(leaf);
+            let read = &mut |leaf| self.leaf(column, leaf)?.read(picks)?.values();
+            return read_path(group, leaf, &path, read).map(Picked::Values);
+        }
+        let stored = match (self.leaf(column, leaf)?.read(picks)?, sql_type) {
+            (Picked::Coded { codes, dictionary }, SqlType::Varchar { .. }) => {
+                return Ok(Picked::Coded { codes, dictionary: text(&dictionary) });
+            }
+            (stored, _) => stored.values()?,
+        };
+        let array: ArrayRef = match sql_type {
+            SqlType::Number { scale, .. } => numbers(stored, scale.saturating_sub(self.stored_scale(leaf))),
+            SqlType::Varchar { .. } => text(&stored),
+            SqlType::Date => Arc::new(stored.as_primitive::<Int32Type>().reinterpret_cast::<Date32Type>()),
+            SqlType::Time { .. } => {
+                Arc::new(stored.as_primitive::<Int64Type>().reinterpret_cast::<Time64NanosecondType>())
+            }
             SqlType::Timestamp { kind, .. } => {
-                let [nanos, offsets] = [Companion::Nanos, Companion::Offset]
-                    .map(|companion| field(companion.field_id(wanted.field_id)));
-                timestamps(stored, nanos, offsets, kind)
+                let [nanos, offsets] = [Companion::Nanos, Companion::Offset].map(|companion| {
+                    let leaf = self.places.get(&companion.field_id(field_id)).copied();
+                    leaf.map(|leaf| self.leaf(column, leaf)?.read(picks)?.values()).transpose()
+                });
+                timestamps(stored.as_primitive(), nanos?, offsets?, kind)
             }
-            SqlType::Variant | SqlType::Object | SqlType::Array => {
-                let (_, parts, nulls) = stored.as_struct().clone().into_parts();
-                Arc::new(arrow::array::StructArray::try_new(variant::arrow_fields(), parts, nulls)?)
-            }
-            _ => stored.clone(),
+            _ => stored,
         };
-        to_form(wanted.sql_type, &array, wanted.form)
+        to_form(sql_type, &array, form).map(Picked::Values)
+    }
+
+    fn leaf(&mut self, column: usize, leaf: usize) -> Result<&mut LeafReader> {
+        Ok(match self.leaves.entry((column, leaf)) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => place.insert(LeafReader::open(&self.partition, leaf)?),
+        })
+    }
+
+    fn path(&self, column: usize) -> &[PathStep] {
+        self.paths.get(column).map_or(&[], Vec::as_slice)
+    }
+
+    fn stored_scale(&self, leaf: usize) -> u8 {
+        self.partition.metadata.file_metadata().schema_descr().column(leaf).type_scale().max(0) as u8
+    }
+
+    fn initial(&self, column: usize, rows: usize) -> Result<ArrayRef> {
+        let WantedColumn { sql_type, form, .. } = self.wanted[column];
+        let Some(value) = self.initial_values.get(column).filter(|value| !matches!(value, Value::Null))
+        else {
+            return Ok(new_null_array(&sql_type.arrow_type(form), rows));
+        };
+        let mut one = ColumnBuilder::new(sql_type, TextFormats::standard(), 1);
+        one.append_value(value);
+        let one = match self.path(column) {
+            [] => to_form(sql_type, &one.finish(), form)?,
+            path => get_path(&one.finish(), path),
+        };
+        Ok(take(&one, &UInt32Array::from_value(0, rows), None)?)
     }
 }
 
@@ -164,41 +185,44 @@ impl Iterator for PartitionReader {
     type Item = Result<(usize, Vec<ArrayRef>)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.batches.next()?.map_err(Error::from).and_then(|batch| {
-            let arrays = (0..self.wanted.len()).map(|index| self.column(&batch, index));
-            Ok((batch.num_rows(), arrays.collect::<Result<_>>()?))
-        }))
+        let picks = Picks::all(self.next_window()?);
+        let arrays = (0..self.wanted.len()).map(|column| self.read(column, &picks)?.values());
+        Some(arrays.collect::<Result<_>>().map(|arrays| (picks.len(), arrays)))
     }
 }
 
-fn stored_scale(decimals: &ArrayRef) -> u8 {
-    match decimals.data_type() {
-        DataType::Decimal64(_, scale) | DataType::Decimal128(_, scale) => scale.unsigned_abs(),
-        _ => 0,
-    }
+fn text(bytes: &ArrayRef) -> ArrayRef {
+    // SAFETY: the bytes match their hash, so they are those that were written of a text column, which is UTF-8.
+    Arc::new(unsafe { bytes.as_binary_view().clone().to_string_view_unchecked() })
 }
 
-/// Numbers from before their column gained decimals. That change was checked against their bounds.
-fn rescaled(decimals: &ArrayRef, scale: u8) -> ArrayRef {
-    let factor = moulin_types::decimal::pow10(scale - stored_scale(decimals));
-    wide_array(match decimals.as_primitive_opt::<Decimal64Type>() {
-        Some(narrow) => narrow.unary(|unscaled| i128::from(unscaled).wrapping_mul(factor)),
-        None => decimals.as_primitive::<Decimal128Type>().unary(|unscaled| unscaled.wrapping_mul(factor)),
-    })
+/// `gained` is how many decimals the column has gained since. That change was checked against the numbers' bounds.
+fn numbers(stored: ArrayRef, gained: u8) -> ArrayRef {
+    let stored = match stored.as_primitive_opt::<Int32Type>() {
+        Some(small) => Arc::new(small.unary::<_, Int64Type>(i64::from)),
+        None => stored,
+    };
+    let factor = moulin_types::decimal::pow10(gained);
+    match stored.as_primitive_opt::<Int64Type>() {
+        Some(_) if gained == 0 => stored,
+        Some(narrow) => wide_array(narrow.unary(|unscaled| i128::from(unscaled).wrapping_mul(factor))),
+        None => wide_array(
+            stored.as_primitive::<Decimal128Type>().unary(|unscaled| unscaled.wrapping_mul(factor)),
+        ),
+    }
 }
 
 fn timestamps(
-    micros: &ArrayRef,
-    nanos: Option<&ArrayRef>,
-    offsets: Option<&ArrayRef>,
+    micros: &Int64Array,
+    nanos: Option<ArrayRef>,
+    offsets: Option<ArrayRef>,
     kind: TimestampKind,
 ) -> ArrayRef {
-    let micros = micros.as_primitive::<TimestampMicrosecondType>();
     if nanos.is_none() && kind != TimestampKind::Tz {
-        return Arc::new(micros.clone().with_timezone_opt(None::<Arc<str>>));
+        return Arc::new(micros.reinterpret_cast::<TimestampMicrosecondType>());
     }
-    let [nanos, offsets] = [nanos, offsets].map(|array| {
-        let array = array.map(|array| array.as_primitive::<Int32Type>());
+    let [nanos, offsets] = [&nanos, &offsets].map(|array| {
+        let array = array.as_ref().map(|array| array.as_primitive::<Int32Type>());
         move |row| array.filter(|array| array.is_valid(row)).map_or(0, |array| array.value(row))
     });
     let values = micros.values().iter().enumerate().map(|(row, &micros)| {
@@ -209,46 +233,4 @@ fn timestamps(
         }
     });
     wide_array(Decimal128Array::new(values.collect(), micros.nulls().cloned()))
-}
-
-fn selection(positions: &RoaringBitmap, rows: i64) -> RowSelection {
-    let mut positions = positions.iter();
-    let ranges = std::iter::from_fn(|| positions.next_range());
-    let ranges = ranges.map(|range| *range.start() as usize..*range.end() as usize + 1);
-    RowSelection::from_consecutive_ranges(ranges, rows as usize)
-}
-
-fn decoder(
-    chunks: Chunks,
-    metadata: ParquetMetaData,
-    mask: ProjectionMask,
-    selection: Option<RowSelection>,
-    batch_rows: usize,
-) -> Result<ParquetRecordBatchReader, ParquetError> {
-    let stored = parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None)?;
-    let schema = Schema::new(stored.fields().iter().map(nearest_form).collect::<Vec<_>>());
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
-    // The other way of selecting decodes every page.
-    let policy =
-        metadata.offset_index().map_or_else(RowSelectionPolicy::default, |_| RowSelectionPolicy::Selectors);
-    let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options)?;
-    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, metadata)
-        .with_projection(mask)
-        .with_row_selection_policy(policy)
-        .with_batch_size(batch_rows);
-    match selection {
-        Some(selection) => builder.with_row_selection(selection).build(),
-        None => builder.build(),
-    }
-}
-
-/// The type to decode a field as, so that reaching its form copies nothing.
-fn nearest_form(field: &FieldRef) -> Field {
-    field.as_ref().clone().with_data_type(match field.data_type() {
-        DataType::Utf8 => DataType::Utf8View,
-        DataType::Binary => DataType::BinaryView,
-        &DataType::Decimal128(precision @ ..=18, scale) => DataType::Decimal64(precision, scale),
-        DataType::Struct(parts) => DataType::Struct(parts.iter().map(nearest_form).collect()),
-        other => other.clone(),
-    })
 }

@@ -1,15 +1,16 @@
 //! Fetches the parts of a partition's file, and checks each against its hash.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use moulin_types::{Error, Result};
-use parquet::arrow::ProjectionMask;
+use parking_lot::Mutex;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
-use parquet::file::page_index::offset_index::{OffsetIndexMetaData, PageLocation};
+use parquet::file::metadata::{
+    ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+};
 use parquet::file::reader::{ChunkReader, Length};
-use roaring::RoaringBitmap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::container::{CHUNK_HASHES_KEY, MAGIC};
@@ -20,20 +21,15 @@ use crate::encryption::FileReader;
 
 /// The footer's length in four bytes, then the magic number.
 const TAIL_BYTES: u64 = 8;
+/// Pages that are read in a row are fetched up to this many bytes at a time, which the nearer caches still hold.
+const FETCH_BYTES: u64 = 64 << 10;
 
-pub(super) enum Source<'a> {
-    Inline(&'a Bytes),
-    File { key: &'a str, file: FileReader },
+enum Source {
+    Inline(Bytes),
+    File { key: String, file: FileReader },
 }
 
-impl<'a> Source<'a> {
-    pub fn open(files: &PartitionFiles, data: &'a PartitionData) -> Result<Self> {
-        match data {
-            PartitionData::Inline(bytes) => Ok(Self::Inline(bytes)),
-            PartitionData::File(key) => Ok(Self::File { key, file: files.open_file(key)? }),
-        }
-    }
-
+impl Source {
     fn len(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,
@@ -60,121 +56,144 @@ impl<'a> Source<'a> {
         }
     }
 
-    fn read_checked(&self, range: Range<u64>, hash: u64) -> Result<Bytes> {
-        Some(self.read(range)?).filter(|bytes| xxh3_64(bytes) == hash).ok_or_else(|| self.damaged())
+    fn checked(&self, bytes: Bytes, hash: u64) -> Result<Bytes> {
+        Some(bytes).filter(|bytes| xxh3_64(bytes) == hash).ok_or_else(|| self.damaged())
     }
 
-    pub fn footer(&self, checksum: u64) -> Result<ParquetMetaData> {
-        let last = |bytes| {
-            self.len().checked_sub(bytes).map(|start| start..self.len()).ok_or_else(|| self.damaged())
+    fn last(&self, bytes: u64) -> Result<Bytes> {
+        self.read(self.len().checked_sub(bytes).ok_or_else(|| self.damaged())?..self.len())
+    }
+}
+
+/// A partition whose footer has been checked.
+pub(super) struct OpenPartition {
+    source: Source,
+    /// Without statistics, which the catalog has.
+    pub metadata: ParquetMetaData,
+}
+
+impl OpenPartition {
+    pub fn new(files: &PartitionFiles, data: &PartitionData, checksum: u64) -> Result<Self> {
+        let source = match data {
+            PartitionData::Inline(bytes) => Source::Inline(bytes.clone()),
+            PartitionData::File(key) => Source::File { key: key.clone(), file: files.open_file(key)? },
         };
-        let len = self.read(last(TAIL_BYTES)?)?.get_u32_le();
-        let footer = self.read_checked(last(u64::from(len) + TAIL_BYTES)?, checksum)?;
-        ParquetMetaDataReader::decode_metadata(&footer[..len as usize]).map_err(Error::internal)
+        let len = source.last(TAIL_BYTES)?.get_u32_le();
+        let footer = source.checked(source.last(u64::from(len) + TAIL_BYTES)?, checksum)?;
+        let options =
+            ParquetMetaDataOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
+        let metadata =
+            ParquetMetaDataReader::decode_metadata_with_options(&footer[..len as usize], Some(&options));
+        Ok(Self { source, metadata: metadata.map_err(Error::internal)? })
+    }
+
+    pub fn rows(&self) -> u32 {
+        self.metadata.file_metadata().num_rows() as u32
     }
 
     /// `None` in a partition without directories.
-    pub fn pages(&self, metadata: &ParquetMetaData, leaf: usize) -> Result<Option<Vec<ListedPage>>> {
-        let place = |part| footer_number(metadata, DIRECTORIES_KEY, 3 * leaf + part);
+    pub fn directory(&self, leaf: usize) -> Result<Option<Vec<ListedPage>>> {
+        let place = |part| self.footer_number(DIRECTORIES_KEY, 3 * leaf + part);
         let [Some(offset), Some(len), Some(hash)] = [0, 1, 2].map(place) else { return Ok(None) };
-        let start = metadata.row_group(0).column(leaf).byte_range().0;
-        Ok(Some(directory::pages(&self.read_checked(offset..offset + len, hash)?, start)))
+        let listed = self.source.checked(self.source.read(offset..offset + len)?, hash)?;
+        Ok(Some(directory::pages(&listed, self.metadata.row_group(0).column(leaf).byte_range().0)))
     }
 
-    /// The whole chunks of the leaves in `mask`.
-    pub fn chunks(&self, metadata: &ParquetMetaData, mask: &ProjectionMask) -> Result<Chunks> {
-        let leaves = metadata.row_group(0).columns().iter().enumerate();
-        let chunks = leaves.filter(|&(leaf, _)| mask.leaf_included(leaf)).map(|(leaf, column)| {
-            let (start, len) = column.byte_range();
-            let hash = footer_number(metadata, CHUNK_HASHES_KEY, leaf).ok_or_else(|| self.damaged())?;
-            Ok((start, self.read_checked(start..start + len, hash)?))
-        });
-        Ok(Chunks { chunks: chunks.collect::<Result<_>>()?, len: self.len() })
+    /// Where a leaf's chunk is, and its hash.
+    fn chunk(&self, leaf: usize) -> Result<(Range<u64>, u64)> {
+        let (start, len) = self.metadata.row_group(0).column(leaf).byte_range();
+        let hash = self.footer_number(CHUNK_HASHES_KEY, leaf).ok_or_else(|| self.source.damaged())?;
+        Ok((start..start + len, hash))
     }
 
-    /// Only the pages that hold the rows at `positions`, with each leaf's places of all its pages. `None`
-    /// unless that spares most of them.
-    pub fn pages_with(
-        &self,
-        metadata: &ParquetMetaData,
-        mask: &ProjectionMask,
-        positions: &RoaringBitmap,
-    ) -> Result<Option<(Chunks, Vec<OffsetIndexMetaData>)>> {
-        let (mut chunks, mut places) = (Vec::new(), Vec::new());
-        let is_wanted =
-            |page: &&ListedPage| page.rows.is_empty() || positions.range(page.rows.clone()).next().is_some();
-        for leaf in 0..metadata.row_group(0).num_columns() {
-            let pages = if mask.leaf_included(leaf) { self.pages(metadata, leaf)? } else { Some(Vec::new()) };
-            let Some(pages) = pages else { return Ok(None) };
-            if chunks.is_empty() && pages.iter().filter(is_wanted).count() * 2 > pages.len() {
-                return Ok(None);
-            }
-            for page in pages.iter().filter(is_wanted) {
-                chunks.push((page.bytes.start, self.read_checked(page.bytes.clone(), page.hash)?));
-            }
-            let locations = pages.iter().filter(|page| !page.rows.is_empty()).map(|page| PageLocation {
-                offset: page.bytes.start.cast_signed(),
-                compressed_page_size: (page.bytes.end - page.bytes.start) as i32,
-                first_row_index: page.rows.start.into(),
-            });
-            places.push(OffsetIndexMetaData {
-                page_locations: locations.collect(),
-                unencoded_byte_array_data_bytes: None,
-            });
-        }
-        Ok(Some((Chunks { chunks, len: self.len() }, places)))
+    /// One of the numbers, of sixteen hexadecimal digits each, in an entry of the footer.
+    fn footer_number(&self, key: &str, index: usize) -> Option<u64> {
+        let entries = self.metadata.file_metadata().key_value_metadata()?;
+        let entry = entries.iter().find(|entry| entry.key == key)?;
+        u64::from_str_radix(entry.value.as_ref()?.get(index * 16..(index + 1) * 16)?, 16).ok()
     }
 }
 
 impl PartitionFiles {
     /// Checks every byte of a partition, and gives its rows and its size.
     pub(crate) fn verify(&self, data: &PartitionData, checksum: u64) -> Result<(u64, u64)> {
-        let source = Source::open(self, data)?;
-        let metadata = source.footer(checksum)?;
+        let partition = OpenPartition::new(self, data, checksum)?;
+        let source = &partition.source;
         if source.read(0..MAGIC.len() as u64)? != MAGIC[..] {
             return Err(source.damaged());
         }
-        let schema = metadata.file_metadata().schema_descr();
-        for leaf in 0..schema.num_columns() {
-            source.chunks(&metadata, &ProjectionMask::leaves(schema, [leaf]))?;
-            source.pages(&metadata, leaf)?;
+        for leaf in 0..partition.metadata.row_group(0).num_columns() {
+            let (range, hash) = partition.chunk(leaf)?;
+            source.checked(source.read(range)?, hash)?;
+            partition.directory(leaf)?;
         }
-        Ok((metadata.file_metadata().num_rows().unsigned_abs(), source.len()))
+        Ok((partition.rows().into(), source.len()))
     }
 }
 
-/// One of the numbers, of sixteen hexadecimal digits each, in an entry of the footer.
-fn footer_number(metadata: &ParquetMetaData, key: &str, index: usize) -> Option<u64> {
-    let entry = metadata.file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == key)?;
-    u64::from_str_radix(entry.value.as_ref()?.get(index * 16..(index + 1) * 16)?, 16).ok()
+/// One leaf's bytes. They are checked page by page if it has a directory, and otherwise as a whole.
+pub(super) struct CheckedChunk {
+    partition: Arc<OpenPartition>,
+    /// In order, each with its hash.
+    parts: Vec<(Range<u64>, u64)>,
+    held: Mutex<Held>,
 }
 
-/// The parts of a file that were fetched, in order, each with its offset.
-pub(super) struct Chunks {
-    chunks: Vec<(u64, Bytes)>,
-    len: u64,
+#[derive(Default)]
+struct Held {
+    /// The bytes at `range` in the file, of which only `checked` has been checked.
+    fetched: Bytes,
+    range: Range<u64>,
+    /// With its index among the parts.
+    checked: Option<(usize, Bytes)>,
 }
 
-impl Chunks {
-    /// From `start` to the end of its chunk.
+impl CheckedChunk {
+    pub fn new(
+        partition: &Arc<OpenPartition>,
+        leaf: usize,
+        directory: Option<&[ListedPage]>,
+    ) -> Result<Self> {
+        let parts = match directory {
+            Some(pages) => pages.iter().map(|page| (page.bytes.clone(), page.hash)).collect(),
+            None => vec![partition.chunk(leaf)?],
+        };
+        Ok(Self { partition: Arc::clone(partition), parts, held: Mutex::default() })
+    }
+
+    fn part(&self, index: usize) -> Result<Bytes> {
+        let (held, source) = (&mut *self.held.lock(), &self.partition.source);
+        if let Some((_, bytes)) = held.checked.as_ref().filter(|(latest, _)| *latest == index) {
+            return Ok(bytes.clone());
+        }
+        let (range, hash) = &self.parts[index];
+        if range.start < held.range.start || range.end > held.range.end {
+            let reach = range.start + if range.start == held.range.end { FETCH_BYTES } else { 0 };
+            let ends = self.parts[index..].iter().map(|(part, _)| part.end);
+            let wanted = range.start..ends.take_while(|&end| end <= reach).last().unwrap_or(range.end);
+            (held.fetched, held.range) = (source.read(wanted.clone())?, wanted);
+        }
+        let [start, end] = [range.start, range.end].map(|offset| (offset - held.range.start) as usize);
+        let bytes = source.checked(held.fetched.slice(start..end), *hash)?;
+        held.checked = Some((index, bytes.clone()));
+        Ok(bytes)
+    }
+
+    /// From `start` to the end of its part.
     fn rest(&self, start: u64) -> Result<Bytes, ParquetError> {
-        let earlier = &self.chunks[..self.chunks.partition_point(|&(offset, _)| offset <= start)];
-        match earlier.last() {
-            Some((offset, bytes)) if start - offset <= bytes.len() as u64 => {
-                Ok(bytes.slice((start - offset) as usize..))
-            }
-            _ => Err(ParquetError::EOF(format!("offset {start} is in no fetched column chunk"))),
-        }
+        let index = self.parts.partition_point(|(part, _)| part.start <= start).saturating_sub(1);
+        let part = self.part(index).map_err(|error| ParquetError::External(Box::new(error)))?;
+        Ok(part.slice((start - self.parts[index].0.start) as usize..))
     }
 }
 
-impl Length for Chunks {
+impl Length for CheckedChunk {
     fn len(&self) -> u64 {
-        self.len
+        self.partition.source.len()
     }
 }
 
-impl ChunkReader for Chunks {
+impl ChunkReader for CheckedChunk {
     type T = bytes::buf::Reader<Bytes>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {

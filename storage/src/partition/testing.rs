@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, BinaryViewArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, StringViewArray,
-    StructArray, Time64NanosecondArray, make_array,
+    Time64NanosecondArray, make_array,
 };
 use arrow::buffer::NullBuffer;
 use moulin_types::form::{pack_tz, to_form, wide_array};
-use moulin_types::{Form, SqlType, Timestamp, TimestampKind, variant};
+use moulin_types::variant::VariantBuf;
+use moulin_types::{ColumnBuilder, Form, SqlType, TextFormats, Timestamp, TimestampKind, Value};
 
 /// SplitMix64.
 pub struct Random(u64);
@@ -39,7 +40,7 @@ impl Random {
         self.pick(&[any, any, any, any, any, any, max]) * self.pick(&[1, -1])
     }
 
-    fn text(&mut self, pieces: &[&str], pieces_max: usize) -> String {
+    pub fn text(&mut self, pieces: &[&str], pieces_max: usize) -> String {
         (0..self.below(pieces_max + 1)).map(|_| self.pick(pieces)).collect()
     }
 }
@@ -114,8 +115,11 @@ fn values(sql_type: SqlType, len: usize, random: &mut Random) -> ArrayRef {
             wide_array(Decimal128Array::from_iter_values(values))
         }
         SqlType::Variant | SqlType::Object | SqlType::Array => {
-            let parts = vec![binaries(len, random), binaries(len, random)];
-            Arc::new(StructArray::new(variant::arrow_fields(), parts, None))
+            let mut values = ColumnBuilder::new(SqlType::Variant, TextFormats::standard(), len);
+            for text in texts(len, random) {
+                values.append_value(&Value::Variant(VariantBuf::build(|writer| writer.text(&text))));
+            }
+            values.finish()
         }
     }
 }

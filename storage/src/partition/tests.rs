@@ -11,6 +11,8 @@ use parquet::basic::{Compression, Encoding, Type as Physical};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use tempfile::TempDir;
 
+mod picked;
+
 use super::testing::{Random, TYPES, array};
 use super::writer::Limits;
 use super::*;

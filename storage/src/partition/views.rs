@@ -4,7 +4,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::ToByteSlice;
 
 /// Values up to this long are held inside their view.
-const INLINE_BYTES_MAX: u32 = 12;
+pub(super) const INLINE_BYTES_MAX: u32 = 12;
 
 pub(super) struct Views<'a> {
     views: &'a [u128],

@@ -17,6 +17,7 @@ mod keys;
 mod order;
 mod path;
 mod read;
+mod shred;
 #[cfg(test)]
 mod tests;
 mod to_json;
@@ -26,5 +27,6 @@ pub use canonical::{canonical_key, write_key, write_scalar_key, write_text_key};
 pub use column::{VariantColumn, VariantColumnBuilder, arrow_fields};
 pub use path::{PathStep, get_path, parse_path};
 pub use read::{Variant, VariantArray, VariantBuf, VariantObject, VariantValue};
+pub use shred::{Shape, Shreds, shred, unshred};
 pub use to_json::{JsonStyle, to_json, write_json};
 pub use write::{Open, VariantWriter};

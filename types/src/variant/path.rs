@@ -1,12 +1,13 @@
 //! Paths into a VARIANT, such as `a.b[0]`.
 
 use arrow::array::{Array, ArrayRef, BinaryViewArray, ByteView, NullBufferBuilder, make_view};
+use serde::{Deserialize, Serialize};
 
 use super::column::assemble;
 use super::{Variant, VariantColumn};
 use crate::{Error, ErrorCode, Result};
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum PathStep {
     Key(String),
     Index(usize),

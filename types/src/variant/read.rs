@@ -114,6 +114,7 @@ impl<'a> Variant<'a> {
     }
 
     /// The value's own bytes, without what follows it.
+    #[inline]
     pub(super) fn value_bytes(self) -> &'a [u8] {
         use encoding::*;
         let (header, body) = (self.value[0], &self.value[1..]);
@@ -138,7 +139,7 @@ impl<'a> Variant<'a> {
     }
 
     #[inline]
-    fn members(self) -> Members<'a> {
+    pub(super) fn members(self) -> Members<'a> {
         let sizes = usize::from(self.value[0] >> 2);
         let offset_width = (sizes & 3) + 1;
         let (id_width, is_large) = match self.value[0] & 3 {
@@ -208,10 +209,10 @@ fn primitive(kind: u8, body: &[u8]) -> VariantValue<'_> {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Members<'a> {
+pub(super) struct Members<'a> {
     metadata: &'a [u8],
-    len: usize,
-    ids: &'a [u8],
+    pub len: usize,
+    pub ids: &'a [u8],
     id_width: usize,
     offsets: &'a [u8],
     offset_width: usize,
@@ -223,17 +224,44 @@ impl<'a> Members<'a> {
         read_unsigned(self.offsets, self.offset_width, index)
     }
 
-    fn value(&self, index: usize) -> Variant<'a> {
+    #[inline]
+    pub fn value(&self, index: usize) -> Variant<'a> {
         Variant { metadata: self.metadata, value: &self.values[self.offset(index)..] }
     }
 
     #[inline]
-    fn key(&self, index: usize) -> &'a [u8] {
-        let id = read_unsigned(self.ids, self.id_width, index);
-        let width = usize::from(self.metadata[0] >> 6) + 1;
-        // The number of keys, their offsets, then the keys.
-        let numbers = &self.metadata[1..];
-        let keys = &numbers[(read_unsigned(numbers, width, 0) + 2) * width..];
+    pub fn id(&self, index: usize) -> usize {
+        read_unsigned(self.ids, self.id_width, index)
+    }
+
+    #[inline]
+    pub fn key(&self, index: usize) -> &'a [u8] {
+        keys_of(self.metadata).get(self.id(index))
+    }
+}
+
+/// The keys that a value's metadata lists, by id.
+pub(super) struct KeyList<'a> {
+    width: usize,
+    /// The number of keys, their offsets, then the keys.
+    numbers: &'a [u8],
+}
+
+#[inline]
+pub(super) fn keys_of(metadata: &[u8]) -> KeyList<'_> {
+    KeyList { width: usize::from(metadata[0] >> 6) + 1, numbers: &metadata[1..] }
+}
+
+impl<'a> KeyList<'a> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        read_unsigned(self.numbers, self.width, 0)
+    }
+
+    #[inline]
+    pub fn get(&self, id: usize) -> &'a [u8] {
+        let Self { width, numbers } = *self;
+        let keys = &numbers[(self.len() + 2) * width..];
         &keys[read_unsigned(numbers, width, id + 1)..read_unsigned(numbers, width, id + 2)]
     }
 }

@@ -78,3 +78,23 @@ fn sized(like: SqlType, length: u64) -> SqlType {
         _ => SqlType::Varchar { length: within(SqlType::VARCHAR_LENGTH_DEFAULT) },
     }
 }
+
+/// Where `sought` first occurs. In a short value, preparing a searcher would take longer than the search.
+fn find(value: &[u8], sought: &[u8]) -> Option<usize> {
+    match sought {
+        [first, ..] if value.len() <= 256 => memchr::memchr_iter(*first, value)
+            .find(|&at| sought.len() == 1 || value[at..].starts_with(sought)),
+        _ => memchr::memmem::find(value, sought),
+    }
+}
+
+/// The text between separators. An empty separator leaves it whole.
+fn pieces<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let end = find(text.as_bytes(), separator.as_bytes()).filter(|_| !separator.is_empty());
+        rest = end.map(|end| &text[end + separator.len()..]);
+        Some(&text[..end.unwrap_or(text.len())])
+    })
+}

@@ -2,7 +2,7 @@
 
 use moulin_types::{Error, ErrorCode, Result, SqlType, excerpt};
 
-use super::{length_of, sized};
+use super::{length_of, pieces, sized};
 use crate::call::Takes::{Bytes, Integer, Text};
 use crate::call::{bad_value, integer};
 use crate::out::{Out, check_size};
@@ -104,10 +104,7 @@ fn replace(call: &mut Call) -> Result<Kernel> {
     call.takes(&[Text])?;
     call.strict(sized(call.sql_type(0), u64::MAX), |row, out| {
         let (text, sought, replacement) = (row.text(0), row.text(1), row.text_or(2, ""));
-        if sought.is_empty() {
-            return out.text(text);
-        }
-        out.join(&mut text.split(sought).flat_map(|piece| [replacement, piece]).skip(1).map(str::as_bytes))
+        out.join(&mut pieces(text, sought).flat_map(|piece| [replacement, piece]).skip(1).map(str::as_bytes))
     })
 }
 

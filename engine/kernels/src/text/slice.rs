@@ -1,9 +1,8 @@
 //! Measuring, searching, cutting and joining.
 
-use memchr::memmem;
 use moulin_types::{Result, SqlType};
 
-use super::{Units, length_of, sized};
+use super::{Units, find, length_of, pieces, sized};
 use crate::call::Takes::{Alike, Bytes, Integer, Text};
 use crate::call::integer;
 use crate::out::check_size;
@@ -18,7 +17,7 @@ pub const FUNCTIONS: &[Function] = &[
         concat_with,
     ),
     scalar("CONTAINS(value, sought): Whether `sought` occurs in the value.", |call| {
-        test(call, |value, sought| memmem::find(value, sought).is_some())
+        test(call, |value, sought| find(value, sought).is_some())
     }),
     scalar("ENDSWITH(value, suffix): Whether the value ends so.", |call| test(call, <[u8]>::ends_with)),
     scalar("INSERT(value, position, length, replacement): The value with one stretch replaced.", insert),
@@ -104,7 +103,7 @@ fn position(call: &mut Call) -> Result<Kernel> {
             return out.count(0);
         }
         let start = units.offset(skipped);
-        let found = memmem::find(&units.bytes[start..], row.bytes(0));
+        let found = find(&units.bytes[start..], row.bytes(0));
         out.count(found.map_or(0, |found| units.before(start + found).len() + 1))
     })
 }
@@ -170,11 +169,6 @@ fn trim(call: &mut Call) -> Result<Kernel> {
         let text = if trims_start { row.text(0).trim_start_matches(is_trimmed) } else { row.text(0) };
         out.text(if trims_end { text.trim_end_matches(is_trimmed) } else { text })
     })
-}
-
-/// An empty separator leaves the text whole.
-fn pieces<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
-    text.splitn(if separator.is_empty() { 1 } else { usize::MAX }, separator)
 }
 
 fn split_part(call: &mut Call) -> Result<Kernel> {

@@ -35,6 +35,6 @@ impl Binder<'_> {
 
 /// Reads a literal's text, which no session setting affects.
 fn read_as(text: &str, sql_type: SqlType) -> Result<Scalar> {
-    let typer = Typer { formats: TextFormats::standard().clone() };
+    let typer = Typer::new(TextFormats::standard().clone());
     Ok(Scalar::literal(lower::constant(&typer.cast(Scalar::text(text), sql_type)?)?, sql_type))
 }

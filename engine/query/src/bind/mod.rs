@@ -100,7 +100,7 @@ pub(crate) struct Output {
 
 impl<'a> Binder<'a> {
     pub fn new(context: &'a BindContext<'a>) -> Self {
-        let typer = Typer { formats: Arc::clone(&context.formats) };
+        let typer = Typer::new(Arc::clone(&context.formats));
         Self {
             context,
             typer,

@@ -116,6 +116,9 @@ impl Binder<'_> {
         for column in &snapshot.schema.columns {
             let id = self.new_column();
             columns.push(id);
+            if column.sql_type.is_semi_structured() {
+                self.typer.paths.offer(id);
+            }
             let mut value = Scalar::column(id, column.sql_type, column.nullable);
             let collation = Collation::parse(column.collation.as_deref().unwrap_or_default())?;
             value.collation = collation.map(|collation| Arc::new(Collated { collation, is_explicit: false }));

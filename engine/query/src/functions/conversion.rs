@@ -71,7 +71,7 @@ fn from_text(call: &Call, to: SqlType) -> Result<Scalar> {
         // As a cast it reads whole columns, and a load can tell which rows fail it.
         Some(moulin_types::Value::Text(format)) if !matches!(to, SqlType::Number { .. } | SqlType::Float) => {
             let formats = Arc::new(conversion::reading_as(&call.typer.formats, to, format)?);
-            convert_with(&Typer { formats }, call, call.text(0)?, to)
+            convert_with(&Typer::new(formats), call, call.text(0)?, to)
         }
         _ => call.clone().kernel(&|call| conversion::from_text(call, to)),
     }

@@ -38,22 +38,28 @@ pub(crate) fn follow(typer: &Typer, root: Scalar, steps: Vec<Scalar>) -> Result<
             Some(Value::Text(key)) if !is_variant => path.push(PathStep::Key(key.clone())),
             Some(Value::Number(index)) => path.push(PathStep::Index(array_index(*index)?)),
             _ => {
-                let args = vec![at_path(value, std::mem::take(&mut path)), step];
+                let args = vec![at_path(typer, value, std::mem::take(&mut path)), step];
                 let label = if is_variant { "get by variant" } else { "get" };
                 let kernel = Kernel::new(label, Forms::Wide, move |args| get_each(args, is_variant));
                 value = Scalar::new(Op::Kernel(kernel), args, SqlType::Variant);
             }
         }
     }
-    Ok(at_path(value, path))
+    Ok(at_path(typer, value, path))
 }
 
-fn at_path(value: Scalar, path: Vec<PathStep>) -> Scalar {
+fn at_path(typer: &Typer, value: Scalar, path: Vec<PathStep>) -> Scalar {
     if path.is_empty() {
         return value;
     }
+    let uncast = if matches!(value.op, Op::Cast(..)) { &value.args[0] } else { &value };
+    let stored = uncast.as_column().and_then(|column| typer.paths.column_for(column, &path));
     let kernel = Kernel::new(format!("get {path:?}"), Forms::Wide, move |args| Ok(get_path(&args[0], &path)));
-    Scalar::new(Op::Kernel(kernel), vec![value], SqlType::Variant)
+    let found = Scalar::new(Op::Kernel(kernel), vec![value], SqlType::Variant);
+    match stored {
+        Some(id) => Scalar::new(Op::Member(id), vec![found], SqlType::Variant),
+        None => found,
+    }
 }
 
 fn array_index(index: i128) -> Result<usize> {
@@ -99,7 +105,7 @@ fn get_text_path(call: &Call) -> Result<Scalar> {
     if path.is_constant()
         && let Value::Text(path) = crate::lower::constant(&path)?
     {
-        return Ok(at_path(root, parse_path(&path)?));
+        return Ok(at_path(call.typer, root, parse_path(&path)?));
     }
     let kernel = Kernel::new("get_path", Forms::Wide, |args| {
         let (roots, paths) = (VariantColumn::new(&args[0]), args[1].as_string_view());

@@ -8,6 +8,7 @@ mod aggregate;
 mod conceal;
 mod fold;
 mod key;
+mod like;
 mod number;
 mod operator;
 mod relation;

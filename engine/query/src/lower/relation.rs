@@ -24,7 +24,7 @@ use crate::barrier::Barrier;
 use crate::error::from_datafusion;
 use crate::operator::TimeLimit;
 use crate::scan::{SourceScan, TableScan};
-use crate::tree::{self, ColumnId, JoinKind, Members, Op, Relation, Scalar};
+use crate::tree::{self, ColumnId, JoinKind, Members, Op, Relation, Scalar, StoredPaths};
 use crate::{ColumnRead, RowSource};
 
 /// No query lives to read this many rows, so it bounds a join whose inputs' product is larger.
@@ -35,7 +35,7 @@ pub(crate) fn lower_query(
     store: &Arc<Store>,
     relation: &Relation,
     outputs: &[Scalar],
-    members: &Members,
+    (members, paths): (&Members, &StoredPaths),
     use_statistics: bool,
 ) -> Result<LogicalPlan> {
     let mut read = outputs.iter().flat_map(Scalar::columns).collect();
@@ -43,6 +43,7 @@ pub(crate) fn lower_query(
     let lowering = Lowering {
         store,
         members,
+        paths,
         use_statistics,
         names: Cell::new(0),
         read,
@@ -58,6 +59,7 @@ pub(crate) fn lower_query(
 pub(super) struct Lowering<'a> {
     store: &'a Arc<Store>,
     members: &'a Members,
+    paths: &'a StoredPaths,
     use_statistics: bool,
     /// Every table and computed column gets a name of its own, so DataFusion never resolves one.
     names: Cell<usize>,
@@ -171,7 +173,9 @@ impl Lowering<'_> {
                 let ids = columns.iter().map(|(id, _)| *id);
                 // A column that passes through takes its members along.
                 let members = ids.clone().flat_map(|id| self.members_of(id));
-                let members = members.filter_map(|(_, id)| Some((*id, input.columns.get(id)?.clone())));
+                let paths = ids.clone().flat_map(|id| self.paths.of(id).into_values());
+                let members = members.map(|(_, id)| *id).chain(paths);
+                let members = members.filter_map(|id| Some((id, input.columns.get(&id)?.clone())));
                 self.node(input.plan, ids.zip(values).chain(members), input.rows)
             }
             Relation::Filter { input, predicate } => {
@@ -278,10 +282,17 @@ impl Lowering<'_> {
     }
 
     fn table(&self, snapshot: &TableSnapshot, ids: &[ColumnId]) -> Result<Node> {
-        let scan = TableScan::new(Arc::clone(self.store), snapshot.clone());
+        let paths = ids.iter().enumerate().flat_map(|(place, &column)| {
+            self.paths.of(column).into_iter().map(move |(path, id)| ((place, path), id))
+        });
+        let (parts, part_ids): (_, Vec<_>) = paths.unzip();
+        let scan = TableScan::new(Arc::clone(self.store), snapshot.clone(), parts);
         let facts: Vec<_> = (0..ids.len()).map(|index| scan.column_facts(index)).collect();
         let rows = scan.row_count().into();
-        let (plan, exprs) = self.scan(scan)?;
+        let (plan, mut exprs) = self.scan(scan)?;
+        let parts = exprs.split_off(exprs.len() - part_ids.len()).into_iter();
+        let parts =
+            part_ids.into_iter().zip(parts.map(|expr| Lowered::new(expr, SqlType::Variant, Form::Narrow)));
         let values =
             exprs.into_iter().zip(&snapshot.schema.columns).zip(facts).map(|((expr, column), facts)| {
                 let value = Lowered::new(expr, column.sql_type, facts.form);
@@ -290,7 +301,7 @@ impl Lowering<'_> {
                 }
                 Lowered { range: facts.range.map_or(value.range, |(min, max)| Range { min, max }), ..value }
             });
-        Ok(Node { plan, columns: ids.iter().copied().zip(values).collect(), rows })
+        Ok(Node { plan, columns: ids.iter().copied().zip(values).chain(parts).collect(), rows })
     }
 
     fn rows(&self, batch: &RecordBatch, columns: &[(ColumnId, SqlType)]) -> Result<Node> {

@@ -20,7 +20,7 @@ use moulin_types::{Error, Form, Result, Rows, SqlType, TextFormats, TimestampKin
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::value::{Lowered, arrow_type};
-use super::{key, number, udf};
+use super::{key, like, number, udf};
 use crate::error::from_datafusion;
 use crate::tree::{ColumnId, Forms, Kernel, Op, Scalar};
 
@@ -133,7 +133,9 @@ fn apply(op: &Op, args: Vec<Lowered>, sql_type: SqlType) -> Result<Lowered> {
         Op::IsNull => exactly(exprs(args)).map(|[value]| value.is_null())?,
         Op::Like { ignore_case } => {
             let [text, pattern] = exactly(exprs(args))?;
-            Expr::Like(Like::new(false, Box::new(text), Box::new(pattern), None, *ignore_case))
+            like::words_in_order(&text, &pattern).filter(|_| !ignore_case).unwrap_or_else(|| {
+                Expr::Like(Like::new(false, Box::new(text), Box::new(pattern), None, *ignore_case))
+            })
         }
         Op::Column(_)
         | Op::Member(_)

@@ -1,12 +1,10 @@
-//! The scan's physical node. All that it reads is in its [`ScanSpec`], which can be sent to another process.
+//! The scan's physical node.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::concat_batches;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, Statistics};
@@ -22,58 +20,25 @@ use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
 };
 use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use moulin_storage::partition::WantedColumn;
-use moulin_storage::{Partition, RowReader, Store, TableSnapshot};
+use moulin_storage::{Store, TableSnapshot};
 use moulin_types::Value;
-use serde::{Deserialize, Serialize};
 
+use super::batches::Batches;
 use super::sieve::Sieve;
-
-/// Opening a partition takes about as long as decoding this many rows.
-const OPENING_COST_ROWS: u64 = 500;
-/// Less work than this is not worth another thread, and a small table then keeps its rows in order.
-const STREAM_COST_MIN: u64 = 100_000;
-/// Tiny partitions are joined into one batch only up to this size.
-const JOINED_BYTES_MAX: usize = 4 << 20;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct ScanSpec {
-    columns: Vec<(String, WantedColumn)>,
-    /// What each column holds in partitions that are older than it. Empty stands for NULLs.
-    pub initial_values: Vec<Value>,
-    /// What each output stream reads, in order.
-    streams: Vec<Vec<Partition>>,
-}
-
-impl ScanSpec {
-    /// Cuts `partitions` into at most `threads` runs of about equal work.
-    pub fn new(columns: Vec<(String, WantedColumn)>, partitions: &[&Partition], threads: usize) -> Self {
-        let cost = |partition: &Partition| partition.rows + OPENING_COST_ROWS;
-        let total: u64 = partitions.iter().copied().map(cost).sum();
-        let count = (total / STREAM_COST_MIN).min(threads.min(partitions.len()) as u64).max(1);
-        let mut streams = vec![Vec::new(); count as usize];
-        let mut done = 0;
-        for &partition in partitions {
-            let stream = (done + cost(partition) / 2) * count / total;
-            streams[stream as usize].push(partition.clone());
-            done += cost(partition);
-        }
-        Self { columns, initial_values: Vec::new(), streams }
-    }
-}
+use super::spec::{ScanSpec, Slice};
 
 #[derive(Clone)]
 pub(super) struct ScanExec {
     store: Arc<Store>,
     spec: Arc<ScanSpec>,
     /// Some of the conditions that operators above will apply.
-    filters: Vec<Arc<dyn PhysicalExpr>>,
+    pub filters: Vec<Arc<dyn PhysicalExpr>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -102,7 +67,7 @@ impl ScanExec {
     pub fn of_table(self, snapshot: &TableSnapshot) -> Self {
         MetricBuilder::new(&self.metrics).global_gauge("table_id").set(snapshot.table_id.0 as usize);
         MetricBuilder::new(&self.metrics).global_counter("partitions_total").add(snapshot.partitions.len());
-        let assigned = || self.spec.streams.iter().flatten();
+        let assigned = || self.spec.partitions();
         MetricBuilder::new(&self.metrics).global_counter("partitions_assigned").add(assigned().count());
         let bytes = assigned().map(|partition| partition.bytes as usize).sum();
         MetricBuilder::new(&self.metrics).global_counter("bytes_assigned").add(bytes);
@@ -119,7 +84,7 @@ impl fmt::Debug for ScanExec {
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns: Vec<_> = self.spec.columns.iter().map(|(name, _)| name).collect();
-        write!(f, "ScanExec: partitions={}, columns={columns:?}", self.spec.streams.iter().flatten().count())
+        write!(f, "ScanExec: partitions={}, columns={columns:?}", self.spec.partitions().count())
     }
 }
 
@@ -178,7 +143,7 @@ impl ExecutionPlan for ScanExec {
     ) -> Result<Arc<Statistics>> {
         let streams = self.spec.streams.iter().enumerate();
         let streams = streams.filter(|&(index, _)| args.partition().is_none_or(|wanted| wanted == index));
-        let rows: u64 = streams.flat_map(|(_, partitions)| partitions).map(Partition::live_rows).sum();
+        let rows: u64 = streams.flat_map(|(_, slices)| slices).map(Slice::live_rows).sum();
         let rows = if self.filters.is_empty() { Precision::Exact } else { Precision::Inexact }(rows as usize);
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
@@ -191,18 +156,23 @@ impl ExecutionPlan for ScanExec {
         let mut batches = Batches {
             store: self.store.clone(),
             schema: self.schema(),
-            sieve: Sieve::new(&self.filters, self.schema(), &columns),
+            sieve: Sieve::new(
+                &self.filters,
+                self.schema(),
+                columns.iter().map(|(column, _)| *column).collect(),
+            ),
             columns,
+            paths: self.spec.paths.clone(),
             batch_rows: context.session_config().batch_size(),
-            partitions: self.spec.streams[stream].clone().into(),
-            reader: None,
+            slices: self.spec.streams[stream].clone().into(),
+            open: None,
             partitions_scanned: counter("partitions_scanned"),
             bytes_scanned: counter("bytes_scanned"),
         };
         let metrics = BaselineMetrics::new(&self.metrics, stream);
         let batches = std::iter::from_fn(move || {
             let _timer = metrics.elapsed_compute().timer();
-            let batch = batches.next_joined().map_err(|error| DataFusionError::External(Box::new(error)));
+            let batch = batches.next().map_err(|error| DataFusionError::External(Box::new(error)));
             batch
                 .inspect(|batch| metrics.record_output(batch.as_ref().map_or(0, RecordBatch::num_rows)))
                 .transpose()
@@ -211,67 +181,5 @@ impl ExecutionPlan for ScanExec {
             self.schema(),
             futures::stream::iter(batches),
         ))))
-    }
-}
-
-/// Reads partitions one after another. It blocks on the local disk, as the query threads may.
-struct Batches {
-    store: Arc<Store>,
-    schema: SchemaRef,
-    columns: Vec<(WantedColumn, Value)>,
-    batch_rows: usize,
-    partitions: VecDeque<Partition>,
-    sieve: Option<Sieve>,
-    reader: Option<RowReader>,
-    partitions_scanned: Count,
-    bytes_scanned: Count,
-}
-
-impl Batches {
-    /// Joins the batches of tiny partitions, which would each cost every operator above a call.
-    fn next_joined(&mut self) -> moulin_types::Result<Option<RecordBatch>> {
-        let (mut batches, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        while rows < self.batch_rows.div_ceil(8)
-            && bytes < JOINED_BYTES_MAX
-            && batches.last().is_none_or(|last: &RecordBatch| last.num_rows() > 0)
-            && let Some(batch) = self.next()?
-        {
-            rows += batch.num_rows();
-            bytes += batch.get_array_memory_size();
-            batches.push(batch);
-        }
-        Ok(if batches.len() > 1 { Some(concat_batches(&self.schema, &batches)?) } else { batches.pop() })
-    }
-
-    fn next(&mut self) -> moulin_types::Result<Option<RecordBatch>> {
-        loop {
-            if let Some((rows, arrays)) = self.reader.as_mut().and_then(Iterator::next).transpose()? {
-                let options = RecordBatchOptions::new().with_row_count(Some(rows));
-                return Ok(Some(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?));
-            }
-            self.reader = None;
-            if let Some(sieve) = &mut self.sieve {
-                sieve.prune(&mut self.partitions);
-            }
-            let Some(partition) = self.partitions.pop_front() else { return Ok(None) };
-            self.partitions_scanned.add(1);
-            self.bytes_scanned.add(partition.bytes as usize);
-            let data = self.store.partition_data(&partition)?;
-            let sifted = self
-                .sieve
-                .as_mut()
-                .map(|sieve| sieve.sift(&self.store, (&partition, &data), self.batch_rows));
-            let rows = match sifted.transpose()?.flatten() {
-                // An empty batch lets the query yield, and so be cancelled.
-                Some(rows) if rows.is_empty() => {
-                    return Ok(Some(RecordBatch::new_empty(self.schema.clone())));
-                }
-                Some(rows) => Some(rows).filter(|rows| rows.len() < partition.rows),
-                None => (!partition.deleted.is_empty()).then(|| partition.live_positions()),
-            };
-            let (files, rows) = (self.store.files(), rows.as_ref());
-            self.reader =
-                Some(RowReader::open(files, (&partition, &data), &self.columns, rows, self.batch_rows)?);
-        }
     }
 }

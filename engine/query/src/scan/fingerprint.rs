@@ -35,7 +35,8 @@ pub(crate) fn fingerprint(plan: &LogicalPlan) -> Option<u128> {
 impl TableScan {
     fn hash_rows(&self, hasher: &mut Xxh3Default) {
         let snapshot = &self.snapshot;
-        (snapshot.table_id, format!("{:?}", snapshot.schema), snapshot.partitions.len()).hash(hasher);
+        (snapshot.table_id, format!("{:?}", snapshot.schema), &self.paths, snapshot.partitions.len())
+            .hash(hasher);
         for partition in &snapshot.partitions {
             (partition.id, partition.checksum, partition.first_row_id, partition.deleted.len()).hash(hasher);
             let mut deleted = partition.deleted.iter();

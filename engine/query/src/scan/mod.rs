@@ -1,15 +1,19 @@
 //! Reads one version of a table for DataFusion.
 //!
 //! The scan is fixed by its snapshot: later commits, TRUNCATE and DROP do not change what it reads. Filters
-//! skip partitions by the catalog's statistics, and rows where few pass; they are still applied to the rows
+//! skip partitions by the catalog's statistics, and pages and rows where that pays; they are still applied to the rows
 //! that remain.
 
+mod batches;
 mod exec;
 mod fingerprint;
+mod join_keys;
+mod mesh;
 mod pages;
 mod prune;
 mod sieve;
 mod source;
+mod spec;
 mod summary;
 
 use std::fmt;
@@ -23,11 +27,14 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use moulin_storage::partition::{Bounds, WantedColumn};
 use moulin_storage::{Column, Partition, Store, TableSnapshot};
+use moulin_types::variant::PathStep;
 use moulin_types::{Form, SqlType, TimestampKind, Value};
 
-use exec::{ScanExec, ScanSpec};
+use exec::ScanExec;
 pub(crate) use fingerprint::fingerprint;
+pub(crate) use join_keys::share_join_keys;
 pub(crate) use source::{SourceScan, conform};
+use spec::ScanSpec;
 pub(crate) use summary::AnswerFromStatistics;
 
 /// What a snapshot's statistics prove about a column.
@@ -65,11 +72,24 @@ pub struct TableScan {
     store: Arc<Store>,
     snapshot: TableSnapshot,
     facts: Vec<ColumnFacts>,
+    /// For each column, the path within the stored value that it holds.
+    paths: Vec<Vec<PathStep>>,
     schema: SchemaRef,
 }
 
 impl TableScan {
-    pub fn new(store: Arc<Store>, snapshot: TableSnapshot) -> Self {
+    /// After the snapshot's columns come `parts`: each what a column, by its place, has at a path.
+    pub fn new(store: Arc<Store>, mut snapshot: TableSnapshot, parts: Vec<(usize, Vec<PathStep>)>) -> Self {
+        let columns = &mut snapshot.schema.columns;
+        let mut paths = vec![Vec::new(); columns.len()];
+        for (number, (place, path)) in parts.into_iter().enumerate() {
+            let mut name = format!("{}:{number}", columns[place].name);
+            while columns.iter().any(|column| column.name == name) {
+                name.push('_');
+            }
+            columns.push(Column { name, sql_type: SqlType::Variant, ..columns[place].clone() });
+            paths.push(path);
+        }
         let columns = &snapshot.schema.columns;
         let facts: Vec<_> =
             columns.iter().map(|column| ColumnFacts::of(column, &snapshot.partitions)).collect();
@@ -77,7 +97,7 @@ impl TableScan {
         let fields = fields
             .map(|(column, facts)| Field::new(&column.name, column.sql_type.arrow_type(facts.form), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        Self { store, snapshot, facts, schema }
+        Self { store, snapshot, facts, paths, schema }
     }
 
     pub fn column_facts(&self, index: usize) -> ColumnFacts {
@@ -139,6 +159,7 @@ impl TableProvider for TableScan {
         let initial =
             |&index: &usize| self.snapshot.schema.columns[index].initial.clone().unwrap_or(Value::Null);
         spec.initial_values = indices.iter().map(initial).collect();
+        spec.paths = indices.iter().map(|&index| self.paths[index].clone()).collect();
         Ok(Arc::new(ScanExec::new(self.store.clone(), spec).of_table(&self.snapshot)))
     }
 }

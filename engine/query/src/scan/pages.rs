@@ -1,4 +1,4 @@
-//! Decides from a partition's page directories which of its rows may pass a filter.
+//! Decides from a partition's page directories which of its rows cannot pass a filter.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,29 +7,25 @@ use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, ScalarValue};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_optimizer::pruning::PruningPredicate;
 use moulin_storage::partition::ListedPage;
 use roaring::RoaringBitmap;
 
 use super::prune::integer_scalar;
 
-/// `columns` are the fields of `schema`, which the filter is over. `None` if no page is ruled out.
-pub(super) fn rows_that_may_pass(
-    filter: Arc<dyn PhysicalExpr>,
+/// `columns` are the fields of `schema`, which the predicate is over.
+pub(super) fn rows_that_cannot_pass(
+    predicate: &PruningPredicate,
     schema: &SchemaRef,
     columns: &[Option<Vec<ListedPage>>],
-) -> Option<RoaringBitmap> {
-    let first = columns.iter().flatten().next()?;
-    let predicate =
-        PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema)).try_build(filter).ok()?;
-    let keep =
-        predicate.prune(&Pages { schema, columns, first }).ok().filter(|keep| keep.contains(&false))?;
+) -> RoaringBitmap {
     let mut rows = RoaringBitmap::new();
-    for (page, _) in first.iter().zip(keep).filter(|(_, keep)| *keep) {
+    let Some(first) = columns.iter().flatten().next() else { return rows };
+    let keep = predicate.prune(&Pages { schema, columns, first }).unwrap_or_default();
+    for (page, _) in first.iter().zip(keep).filter(|(_, keep)| !keep) {
         rows.insert_range(page.rows.clone());
     }
-    Some(rows)
+    rows
 }
 
 struct Pages<'a> {

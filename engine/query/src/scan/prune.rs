@@ -9,7 +9,7 @@ use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::Expr;
-use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
+use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use moulin_storage::Partition;
 use moulin_storage::partition::{Bounds, WantedColumn};
@@ -28,24 +28,22 @@ pub(super) fn partitions_to_read<'a>(
         filters.iter().filter_map(|filter| state.create_physical_expr(filter.clone(), &schema).ok());
     let Some(filter) = conjunction_opt(filters) else { return Ok(partitions.collect()) };
     let columns = (0..scan.schema.fields().len()).map(|index| scan.wanted(index)).collect();
-    let keep =
-        Bounded { schema: &scan.schema, columns, partitions: &scan.snapshot.partitions }.may_pass(filter)?;
+    let bounded = Bounded { schema: scan.schema.clone(), columns, partitions: partitions.clone().collect() };
+    let keep = PruningPredicateBuilder::new()
+        .with_file_schema(scan.schema.clone())
+        .try_build(filter)?
+        .prune(&bounded)?;
     Ok(partitions.zip(keep).filter_map(|(partition, keep)| keep.then_some(partition)).collect())
 }
 
 /// Partitions, as their statistics describe the fields of `schema`, which are `columns`.
 pub(super) struct Bounded<'a> {
-    pub schema: &'a SchemaRef,
+    pub schema: SchemaRef,
     pub columns: Vec<WantedColumn>,
-    pub partitions: &'a [Partition],
+    pub partitions: Vec<&'a Partition>,
 }
 
 impl Bounded<'_> {
-    /// For each partition, whether it may hold a row that passes.
-    pub fn may_pass(&self, filter: Arc<dyn PhysicalExpr>) -> Result<Vec<bool>> {
-        PruningPredicateBuilder::new().with_file_schema(self.schema.clone()).try_build(filter)?.prune(self)
-    }
-
     /// Each partition's lower (`side` 0) or upper (1) bound, NULL where it has none.
     fn bounds(&self, column: &Column, side: usize) -> Option<ArrayRef> {
         let (index, field) = self.schema.column_with_name(&column.name)?;
@@ -70,7 +68,7 @@ impl Bounded<'_> {
     }
 
     fn counts(&self, count: impl Fn(&Partition) -> u64) -> Option<ArrayRef> {
-        Some(Arc::new(UInt64Array::from_iter_values(self.partitions.iter().map(count))))
+        Some(Arc::new(UInt64Array::from_iter_values(self.partitions.iter().copied().map(count))))
     }
 }
 
@@ -100,7 +98,9 @@ impl PruningStatistics for Bounded<'_> {
     }
 
     fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
-        let field_id = self.columns[self.schema.index_of(&column.name).ok()?].field_id;
+        // A semi-structured column may stand for a path in it, which is NULL more often.
+        let wanted = self.columns[self.schema.index_of(&column.name).ok()?];
+        let field_id = Some(wanted.field_id).filter(|_| !wanted.sql_type.is_semi_structured())?;
         self.counts(|partition| partition.stats.column(field_id).map_or(partition.rows, |stats| stats.nulls))
     }
 

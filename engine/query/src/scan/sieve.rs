@@ -6,37 +6,41 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::prep_null_mask_filter;
+use arrow::array::BooleanArray;
+use arrow::compute::FilterBuilder;
 use arrow::datatypes::SchemaRef;
-use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
-use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExpr, conjunction, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::{snapshot_generation, snapshot_physical_expr};
-use moulin_storage::partition::{PartitionData, PartitionReader, WantedColumn};
-use moulin_storage::{Partition, RowReader, Store};
-use moulin_types::{Result, Value};
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use moulin_storage::RowReader;
+use moulin_storage::partition::{Picked, Picks, WantedColumn};
+use moulin_types::Result;
 use roaring::RoaringBitmap;
 
-use super::pages::rows_that_may_pass;
+use super::mesh::Mesh;
+use super::pages::rows_that_cannot_pass;
 use super::prune::Bounded;
+use super::spec::Slice;
 
 /// Smaller partitions are read whole.
-const SIFTED_ROWS_MIN: u64 = 8192;
+pub(super) const SIFTED_ROWS_MIN: u64 = 8192;
 /// Fewer small partitions than this are quicker to read than to rule out.
 const PRUNED_PARTITIONS_MIN: usize = 8;
-/// Skipping rows beats decoding them only if fewer than one in this many are read.
-const SPARSENESS_MIN: u64 = 32;
-/// How many partitions are read whole after one in which too many rows passed.
-const PAUSE_PARTITIONS: u32 = 8;
 
 pub(super) struct Sieve {
-    filter: Arc<dyn PhysicalExpr>,
+    /// Each with the generation of which there are meshes. One that never changes has generation 0.
+    filters: Vec<(Arc<dyn PhysicalExpr>, Option<u64>)>,
+    /// All the filters.
+    whole: Arc<dyn PhysicalExpr>,
+    /// Its form for bounds, as of a generation.
+    bounds: Option<(u64, Option<PruningPredicate>)>,
     schema: SchemaRef,
-    columns: Vec<(WantedColumn, Value)>,
-    /// Of the filter, when partitions were last dropped by it. One that never changes has generation 0, and
-    /// planning has dropped those.
-    generation: u64,
-    pause: u32,
+    columns: Vec<WantedColumn>,
+    /// When partitions were last dropped. Planning has dropped those that generation 0 rules out.
+    pruned_at: u64,
+    /// Each with the place of the filter that it is part of, the most rewarding first.
+    meshes: Vec<(usize, Mesh)>,
 }
 
 impl Sieve {
@@ -44,100 +48,109 @@ impl Sieve {
     pub fn new(
         filters: &[Arc<dyn PhysicalExpr>],
         schema: SchemaRef,
-        columns: &[(WantedColumn, Value)],
+        columns: Vec<WantedColumn>,
     ) -> Option<Self> {
-        let filter = conjunction_opt(filters.iter().cloned())?;
-        Some(Self { filter, schema, columns: columns.to_vec(), generation: 0, pause: 0 })
+        // Those that never change are taken together, so that both ends of a range make one mesh.
+        let (changing, fixed): (Vec<_>, Vec<_>) =
+            filters.iter().cloned().partition(|filter| snapshot_generation(filter) > 0);
+        (!filters.is_empty()).then(|| Self {
+            filters: std::iter::once(conjunction(fixed))
+                .chain(changing)
+                .map(|filter| (filter, None))
+                .collect(),
+            whole: conjunction(filters.iter().cloned()),
+            bounds: None,
+            schema,
+            columns,
+            pruned_at: 0,
+            meshes: Vec::new(),
+        })
     }
 
-    /// Drops the partitions that the filter has come to rule out, if that may save more than it costs.
-    pub fn prune(&mut self, partitions: &mut VecDeque<Partition>) {
-        let is_large = partitions.front().is_some_and(|next| next.rows >= SIFTED_ROWS_MIN);
-        let generation = snapshot_generation(&self.filter);
-        if generation == self.generation
-            || !(is_large || (self.generation == 0 && partitions.len() >= PRUNED_PARTITIONS_MIN))
+    /// Drops the partitions that the filters have come to rule out, if that may save more than it costs.
+    pub fn prune(&mut self, slices: &mut VecDeque<Slice>) {
+        let is_large = slices.front().is_some_and(|next| next.partition.rows >= SIFTED_ROWS_MIN);
+        let generation = snapshot_generation(&self.whole);
+        if generation == self.pruned_at
+            || !(is_large || (self.pruned_at == 0 && slices.len() >= PRUNED_PARTITIONS_MIN))
         {
             return;
         }
-        self.generation = generation;
-        let columns = self.columns.iter().map(|(column, _)| *column).collect();
-        let bounded = Bounded { schema: &self.schema, columns, partitions: partitions.make_contiguous() };
-        if let Ok(keep) =
-            snapshot_physical_expr(Arc::clone(&self.filter)).and_then(|filter| bounded.may_pass(filter))
-        {
+        self.pruned_at = generation;
+        let partitions = slices.iter().map(|slice| &slice.partition).collect();
+        let bounded = Bounded { schema: Arc::clone(&self.schema), columns: self.columns.clone(), partitions };
+        if let Some(Ok(keep)) = self.bounds().map(|bounds| bounds.prune(&bounded)) {
             let mut keep = keep.into_iter();
-            partitions.retain(|_| keep.next().unwrap_or(true));
+            slices.retain(|_| keep.next().unwrap_or(true));
         }
     }
 
-    /// The live rows that may pass, found from the filter's columns alone. `None` if all are to be read.
+    /// The rows of the pages whose bounds rule them out.
+    pub fn ruled_out(&mut self, reader: &mut RowReader) -> Result<RoaringBitmap> {
+        let (schema, columns) = (Arc::clone(&self.schema), collect_columns(&self.whole));
+        let Some(bounds) = self.bounds() else { return Ok(RoaringBitmap::new()) };
+        let mut pages = vec![None; schema.fields().len()];
+        for column in columns {
+            pages[column.index()] = reader.stored.pages(column.index())?;
+        }
+        Ok(rows_that_cannot_pass(bounds, &schema, &pages))
+    }
+
+    fn bounds(&mut self) -> Option<&PruningPredicate> {
+        let generation = snapshot_generation(&self.whole);
+        self.bounds.take_if(|(known, _)| *known != generation);
+        let (_, bounds) = self.bounds.get_or_insert_with(|| {
+            let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(&self.schema));
+            let bounds =
+                snapshot_physical_expr(Arc::clone(&self.whole)).and_then(|now| builder.try_build(now));
+            (generation, bounds.ok().filter(|bounds| !bounds.always_true()))
+        });
+        bounds.as_ref()
+    }
+
+    /// Those of `picks` that may pass. Leaves in `read` their values of the columns that were read to find them.
     pub fn sift(
         &mut self,
-        store: &Store,
-        (partition, data): (&Partition, &PartitionData),
-        batch_rows: usize,
-    ) -> Result<Option<RoaringBitmap>> {
-        if partition.rows < SIFTED_ROWS_MIN {
-            return Ok(None);
+        reader: &mut RowReader,
+        mut picks: Picks,
+        read: &mut [Option<Picked>],
+    ) -> Result<Picks> {
+        self.renew_meshes();
+        for (_, mesh) in &mut self.meshes {
+            if picks.is_empty() || mesh.rests() {
+                continue;
+            }
+            for &column in &mesh.columns {
+                if read[column].is_none() {
+                    read[column] = Some(reader.read(column, &picks)?);
+                }
+            }
+            let Some(passing) = mesh.passing(read) else { continue };
+            picks = picks.filter(&passing);
+            let passing = FilterBuilder::new(&BooleanArray::from(passing)).optimize().build();
+            for values in read.iter_mut().flatten() {
+                *values = values.filter(&passing)?;
+            }
         }
-        if self.pause > 0 {
-            self.pause -= 1;
-            return Ok(None);
-        }
-        let Some((filter, places)) = self.narrowed() else { return Ok(None) };
-        let schema = Arc::new(self.schema.project(&places)?);
-        let Ok(filter) = reassign_expr_columns(filter, &schema) else { return Ok(None) };
-        let wanted: Vec<_> = places.iter().map(|&place| self.columns[place].clone()).collect();
-        let columns: Vec<_> = wanted.iter().map(|(column, _)| *column).collect();
-        let pages = PartitionReader::pages(store.files(), data, partition.checksum, &columns)?;
-        let in_pages =
-            rows_that_may_pass(Arc::clone(&filter), &schema, &pages).map(|rows| rows - &*partition.deleted);
-        if !self.spares_columns(&places) || in_pages.as_ref().is_some_and(RoaringBitmap::is_empty) {
-            self.pause = if in_pages.is_none() { PAUSE_PARTITIONS } else { 0 };
-            return Ok(in_pages);
-        }
-        let live = in_pages.unwrap_or_else(|| partition.live_positions());
-        let selection = Some(&live).filter(|live| live.len() < partition.rows);
-
-        let (mut unseen, mut passed, mut seen) = (live.iter(), RoaringBitmap::new(), 0);
-        for batch in RowReader::open(store.files(), (partition, data), &wanted, selection, batch_rows)? {
-            let (rows, arrays) = batch?;
-            let passes = evaluate(&filter, &RecordBatch::try_new(Arc::clone(&schema), arrays)?);
-            seen += rows as u64;
-            let is_sparse = |passes: &BooleanArray| {
-                (passed.len() + passes.true_count() as u64) * SPARSENESS_MIN <= seen.max(partition.rows / 4)
-            };
-            let Some(passes) = passes.filter(is_sparse) else {
-                self.pause = PAUSE_PARTITIONS;
-                let mut rest = live.clone();
-                rest.remove_smallest(seen - rows as u64);
-                return Ok(Some(rest | passed));
-            };
-            // Not `nth`, which in roaring 0.12 overflows at the end of a run of 65,536.
-            let positions: Vec<_> = unseen.by_ref().take(rows).collect();
-            passed.extend(passes.values().set_indices().map(|row| positions[row]));
-        }
-        Ok(Some(passed))
+        self.meshes.sort_by(|(_, left), (_, right)| left.price().total_cmp(&right.price()));
+        Ok(picks)
     }
 
-    /// The filter as it stands and the places of its columns, if it reads any.
-    fn narrowed(&self) -> Option<(Arc<dyn PhysicalExpr>, Vec<usize>)> {
-        let filter = snapshot_physical_expr(Arc::clone(&self.filter)).ok()?;
-        let places: Vec<_> = collect_columns(&filter).iter().map(|column| column.index()).collect();
-        (!places.is_empty()).then_some((filter, places))
+    /// Makes one mesh of each filter's conditions on the same columns.
+    fn renew_meshes(&mut self) {
+        for (place, (filter, known)) in self.filters.iter_mut().enumerate() {
+            let generation = Some(snapshot_generation(filter));
+            if std::mem::replace(known, generation) == generation {
+                continue;
+            }
+            self.meshes.retain(|(of, _)| *of != place);
+            let Ok(filter) = snapshot_physical_expr(Arc::clone(filter)) else { continue };
+            let mut conditions = split_conjunction(&filter);
+            while let Some(columns) = conditions.first().map(|first| collect_columns(first)) {
+                let alike = conditions.extract_if(.., |other| collect_columns(other) == columns);
+                self.meshes
+                    .extend(Mesh::new(conjunction(alike.cloned()), &self.schema).map(|mesh| (place, mesh)));
+            }
+        }
     }
-
-    fn spares_columns(&self, places: &[usize]) -> bool {
-        self.columns
-            .iter()
-            .enumerate()
-            .any(|(place, (column, _))| !column.is_hidden() && !places.contains(&place))
-    }
-}
-
-/// Without NULLs. `None` if the filter fails, as it may on rows that would never have reached it.
-fn evaluate(filter: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Option<BooleanArray> {
-    let passes = filter.evaluate(batch).ok()?.into_array(batch.num_rows()).ok()?;
-    let passes = passes.as_boolean_opt()?;
-    Some(if passes.nulls().is_some() { prep_null_mask_filter(passes) } else { passes.clone() })
 }

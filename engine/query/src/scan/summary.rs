@@ -53,9 +53,12 @@ fn answer(call: &Expr, input: &LogicalPlan) -> Option<ScalarValue> {
         let counts_rows = call.func.name() == "count" && *argument == lit(1_i64);
         return counts_rows.then(|| ScalarValue::from(table.row_count().cast_signed()));
     };
-    // Statistics cover deleted rows too, and row ids have gaps.
+    // Statistics cover deleted rows too, row ids have gaps, and a path has no statistics.
     let partitions = &table.snapshot.partitions;
-    if table.wanted(index).is_hidden() || partitions.iter().any(|partition| !partition.deleted.is_empty()) {
+    if table.wanted(index).is_hidden()
+        || !table.paths[index].is_empty()
+        || partitions.iter().any(|partition| !partition.deleted.is_empty())
+    {
         return None;
     }
     let field_id = table.snapshot.schema.columns[index].field_id;

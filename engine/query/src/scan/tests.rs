@@ -57,6 +57,7 @@ impl Table {
         Arc::new(TableScan::new(
             self.store.clone(),
             self.store.read(|reader| reader.snapshot(self.id)).unwrap(),
+            Vec::new(),
         ))
     }
 }

@@ -2,11 +2,13 @@
 //! Arrow forms.
 
 mod flatten;
+mod paths;
 mod relation;
 mod scalar;
 mod window;
 
 pub(crate) use flatten::{Flatten, FlattenColumn};
+pub(crate) use paths::StoredPaths;
 pub(crate) use relation::{JoinKind, Relation, SortKey};
 pub(crate) use scalar::{
     Aggregate, Arithmetic, Collated, ColumnId, Draw, Fold, Forms, Kernel, Members, Op, Scalar, Subquery,

@@ -51,7 +51,8 @@ impl Collated {
 #[derive(Clone, PartialEq)]
 pub(crate) enum Op {
     Column(ColumnId),
-    /// Its argument, or in its place this column of the [`Members`] wherever that is in scope.
+    /// Its argument, or in its place this column of the [`Members`] or the
+    /// [`StoredPaths`](super::StoredPaths) wherever that is in scope.
     Member(ColumnId),
     Literal(Value),
     Cast(CastMode, Arc<TextFormats>),
