@@ -52,7 +52,7 @@ def _sql_type(arrow_type: object) -> str:
     name = str(arrow_type)
     if decimal := re.fullmatch(r"decimal\d*(\(.*\))", name):
         return f"NUMBER{decimal[1]}"
-    kinds = {"int": "INT", "date": "DATE", "time": "TIME", "string": "VARCHAR"}
+    kinds = {"int": "INT", "date": "DATE", "time": "TIME", "string": "VARCHAR", "double": "FLOAT"}
     return next(sql_type for prefix, sql_type in kinds.items() if name.startswith(prefix))
 
 
