@@ -9,15 +9,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark.contestants import CONTESTANTS, MOULIN, Contestant
-from benchmark.datasets import DATASETS, Dataset
+from benchmark.contestants import CONTESTANTS, DUCKDB_TO_PARQUET, MOULIN, Contestant
+from benchmark.datasets import Dataset
 from benchmark.generate import ensure_file
+from benchmark.groups import DATASETS, GROUPS
 from benchmark.job import Job, Result
 from benchmark.summary import differences
 from harness.server import REPOSITORY, built_binary
 
-Standings = dict[Contestant, tuple[str, Result]]
-"""Each contestant's fastest run, and the setting that gave it."""
+Standings = dict[Contestant, Result]
+"""Each contestant's fastest run."""
 
 
 def positive(text: str) -> int:
@@ -43,7 +44,13 @@ def parse_options() -> argparse.Namespace:
         help="the folder of the input files, which are made if absent; the engines write below it"
         " (default: .tools/bench-data/SCALE)",
     )
-    parser.add_argument("--file", choices=DATASETS, action="append", help="load only this file")
+    parser.add_argument("--group", choices=GROUPS, action="append", default=[], help="load these files")
+    parser.add_argument("--file", choices=DATASETS, action="append", default=[], help="load this file")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="only see quickly that the engines agree: one run and one setting of each, all in one process",
+    )
     options = parser.parse_args()
     options.data = (options.data or REPOSITORY / ".tools" / "bench-data" / f"{options.scale:g}").resolve()
     return options
@@ -62,62 +69,76 @@ def describe_machine(threads: int) -> str:
     return f"{processors[0]}, {threads} threads, {memory_gib:.0f} GiB, Linux {platform.release()}"
 
 
-def warm_page_cache(path: Path) -> None:
-    with path.open("rb", buffering=0) as file:
-        while file.read(1 << 20):
-            pass
+def files_of(source: Path) -> list[Path]:
+    return list(source.iterdir()) if source.is_dir() else [source]
 
 
-def race(dataset: Dataset, source: Path, binary: Path, threads: int, repeats: int) -> Standings:
+def warm_page_cache(source: Path) -> None:
+    for path in files_of(source):
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+
+
+def race(dataset: Dataset, source: Path, options: argparse.Namespace) -> Standings:
     """The engines take turns, so that a slow spell of the machine falls on all of them."""
-    able = [contestant for contestant in CONTESTANTS if dataset.format not in contestant.cannot_read]
-    entries = [(contestant, setting) for contestant in able for setting in contestant.settings]
+    able = [contestant for contestant in CONTESTANTS if contestant.can_load(dataset)]
+    entries = [(one, setting) for one in able for setting in one.settings[: 1 if options.check else None]]
     standings: Standings = {}
-    for contestant, setting in entries * repeats:
+    for contestant, setting in entries * (1 if options.check else options.repeats):
         warm_page_cache(source)
         with tempfile.TemporaryDirectory(prefix="output-", dir=source.parent) as output:
-            result = contestant.run(Job(dataset, source, Path(output), threads, setting, binary))
-        print(f"  {contestant.name} ({setting}): {result.cost.seconds:.2f} s", file=sys.stderr)
+            job = Job(dataset, source, Path(output), options.threads, setting, options.binary)
+            result = contestant.run_here(job) if options.check else contestant.run(job)
+        cost, run = result.cost, f"{source.name}, {contestant.name} {result.version} ({setting})"
+        figures = (
+            f"{cost.stored_bytes / 1e6:.0f} MB stored, {cost.peak_resident_bytes / 2**20:.0f} MiB at most"
+        )
+        print(f"  {run}: {cost.seconds:.2f} s, {figures}", file=sys.stderr)
 
-        for other, (_, earlier) in standings.items():
+        for other, earlier in standings.items():
             if wrong := differences(earlier.summary, result.summary):
-                sys.exit("\n  ".join([f"{contestant.name} ({setting}) disagrees with {other.name}:", *wrong]))
-        if contestant not in standings or result.cost.seconds < standings[contestant][1].cost.seconds:
-            standings[contestant] = setting, result
+                sys.exit("\n  ".join([f"{run} disagrees with {other.name}:", *wrong]))
+        if contestant not in standings or cost.seconds < standings[contestant].cost.seconds:
+            standings[contestant] = result
     return standings
 
 
-def report(source: Path, standings: Standings) -> None:
-    fastest_peer = min(result.cost.seconds for who, (_, result) in standings.items() if who != MOULIN)
-    summary = standings[MOULIN][1].summary
-    print(f"\n{source.name}: {source.stat().st_size / 1e6:.0f} MB, {summary['count(*)']:,} rows.", end=" ")
-    print(f"All engines agree on {len(summary)} aggregates.\n")
-    print("| Engine | Version | Fastest setting | Seconds | Speed / fastest peer | Stored MB | Peak MiB |")
-    print("|---|---|---|--:|--:|--:|--:|")
-    for contestant, (setting, result) in sorted(
-        standings.items(), key=lambda entry: entry[1][1].cost.seconds
-    ):
-        cost = result.cost
-        print(
-            f"| {contestant.name} | {result.version} | {setting} | {cost.seconds:.2f}"
-            f" | {fastest_peer / cost.seconds:.2f}x | {cost.stored_bytes / 1e6:.0f}"
-            f" | {cost.peak_resident_bytes / 2**20:.0f} |",
-            flush=True,
-        )
+def table_row(source: Path, standings: Standings) -> list[str]:
+    costs = {contestant: result.cost for contestant, result in standings.items()}
+    ours, theirs = costs[MOULIN], costs.get(DUCKDB_TO_PARQUET)
+    fastest_peer = min(cost.seconds for contestant, cost in costs.items() if contestant != MOULIN)
+    return [
+        f"`{source.name}`",
+        f"{sum(path.stat().st_size for path in files_of(source)) / 1e6:.0f}",
+        *(f"{costs[one].seconds:.2f}" if one in costs else "" for one in CONTESTANTS),
+        f"**{fastest_peer / ours.seconds:.2f}x**",
+        f"{ours.stored_bytes / 1e6:.0f}",
+        f"{theirs.stored_bytes / 1e6:.0f}" if theirs else "",
+        f"{ours.peak_resident_bytes / 2**20:.0f}",
+    ]
 
 
 def main() -> None:
     options = parse_options()
-    binary = options.binary.resolve() if options.binary else build_release()
-    datasets = [DATASETS[name] for name in options.file or DATASETS]
+    options.binary = options.binary.resolve() if options.binary else build_release()
+    chosen = [dataset for group in options.group for dataset in GROUPS[group]]
+    datasets = chosen + [DATASETS[name] for name in options.file] or list(DATASETS.values())
     sources = [ensure_file(dataset, options.data, options.scale) for dataset in datasets]
     # Some engines start helper threads beyond their setting, so all are also held to the same cores.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
-    print(
-        f"{describe_machine(options.threads)}. Best of {options.repeats}, until synced to disk.", flush=True
-    )
-    for dataset, source in zip(datasets, sources, strict=True):
-        report(source, race(dataset, source, binary, options.threads, options.repeats))
+    rows = [
+        table_row(source, race(dataset, source, options))
+        for dataset, source in zip(datasets, sources, strict=True)
+    ]
+    if options.check:
+        print(f"All engines agree on {len(rows)} loads.")
+        return
+    print(f"{describe_machine(options.threads)}. Best seconds of {options.repeats}, until synced to disk.\n")
+    costs = ["Speed / fastest peer", "Stored MB", "DuckDB's Parquet", "Peak MiB"]
+    titles = ["File", "MB", *(contestant.name for contestant in CONTESTANTS), *costs]
+    for cells in (titles, ["---", *["--:"] * (len(titles) - 1)], *rows):
+        print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

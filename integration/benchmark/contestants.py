@@ -5,7 +5,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
-from benchmark.datasets import Format
+from benchmark.datasets import Dataset, Format
 from benchmark.job import Job, Result
 
 
@@ -15,26 +15,30 @@ class Contestant:
     module: str
     settings: tuple[str, ...]
     cannot_read: tuple[Format, ...] = ()
+    has_variant: bool = True
+
+    def can_load(self, dataset: Dataset) -> bool:
+        return dataset.format not in self.cannot_read and (self.has_variant or not dataset.into_variant)
 
     def run(self, job: Job) -> Result:
         """Loads in a new process, so that no run inherits another's memory or threads."""
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(_load, self.module, job).result()
+            return process.submit(self.run_here, job).result()
 
-
-def _load(module: str, job: Job) -> Result:
-    result: Result = importlib.import_module(f"benchmark.engines.{module}").load(job)
-    return result
+    def run_here(self, job: Job) -> Result:
+        result: Result = importlib.import_module(f"benchmark.engines.{self.module}").load(job)
+        return result
 
 
 # DuckDB reads Avro only with an extension, which it would have to download.
 _NOT_IN_DUCKDB = (Format.AVRO, Format.ORC)
 
 MOULIN = Contestant("Moulin", "moulin", ("default",))
+DUCKDB_TO_PARQUET = Contestant("DuckDB to Parquet", "duck", ("snappy", "lz4"), _NOT_IN_DUCKDB)
 CONTESTANTS = (
-    Contestant("DuckDB to a table", "duck", ("table, in order", "table, any order"), _NOT_IN_DUCKDB),
-    Contestant("DuckDB to Parquet", "duck", ("snappy", "lz4"), _NOT_IN_DUCKDB),
-    Contestant("Polars to Parquet", "polars_parquet", ("snappy", "lz4"), (Format.ORC,)),
-    Contestant("ClickHouse", "clickhouse", ("String", "LowCardinality")),
     MOULIN,
+    DUCKDB_TO_PARQUET,
+    Contestant("DuckDB to a table", "duck", ("table, in order", "table, any order"), _NOT_IN_DUCKDB),
+    Contestant("Polars", "polars_parquet", ("snappy", "lz4"), (Format.ORC,), has_variant=False),
+    Contestant("ClickHouse", "clickhouse", ("String", "LowCardinality")),
 )

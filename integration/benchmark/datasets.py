@@ -1,7 +1,10 @@
 """The files that are loaded, and their declared types."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
+from pathlib import Path
+
+ODD_TIMESTAMP = "%d/%b/%Y %I:%M:%S %p"
 
 
 class Kind(Enum):
@@ -21,11 +24,18 @@ class Format(Enum):
     """A file format, by the end of a file's name. CSV has a header line and double quotes."""
 
     CSV = ".csv"
-    GZIP_CSV = ".csv.gz"
     JSON = ".ndjson"
     PARQUET = ".parquet"
     AVRO = ".avro"
     ORC = ".orc"
+
+
+class Codec(Enum):
+    """How a file is compressed as a whole."""
+
+    NONE = ""
+    GZIP = ".gz"
+    ZSTD = ".zst"
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,10 @@ class Column:
     nullable: bool = False
     few_values: bool = False
     """A hint for the engines that have a type for such text."""
+    value: str = ""
+    """DuckDB's SQL that makes its value in row `i`, for a file that is made column by column."""
+    transform: str = "{}"
+    """What is stored of the field `{}`, in SQL that every engine understands."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +56,28 @@ class Dataset:
     name: str
     format: Format
     columns: tuple[Column, ...]
+    rows: int = 0
+    """At scale 1, unless TPC-H decides."""
+    codec: Codec = Codec.NONE
+    parts: int = 1
+    """More than one makes it a folder of files."""
+    has_odd_timestamps: bool = False
+    """They are written as `ODD_TIMESTAMP` says."""
+    spoilt_column: str | None = None
+    """Some rows have a word in place of this number, and are skipped."""
+    into_variant: bool = False
+    """Records are stored whole. The columns are then paths to check, with `__` between their keys."""
 
     @property
     def file_name(self) -> str:
-        return self.name + self.format.value
+        return self.name + ("-parts" if self.parts > 1 else "") + self.format.value + self.codec.value
 
     @property
-    def is_csv(self) -> bool:
-        return self.format in (Format.CSV, Format.GZIP_CSV)
+    def has_transform(self) -> bool:
+        return any(column.transform != "{}" for column in self.columns)
+
+    def glob(self, source: Path) -> Path:
+        return source / f"*{self.format.value}{self.codec.value}" if self.parts > 1 else source
 
 
 LINEITEM = Dataset(
@@ -95,9 +123,22 @@ EVENTS = Dataset(
         Column("is_member", Kind.BOOLEAN),
         Column("message", Kind.TEXT, nullable=True),
     ),
+    rows=1_400_000,
 )
 
-_CONVERTED = [
-    replace(LINEITEM, format=to) for to in (Format.GZIP_CSV, Format.PARQUET, Format.AVRO, Format.ORC)
-]
-DATASETS = {dataset.file_name: dataset for dataset in (LINEITEM, EVENTS, *_CONVERTED)}
+ORDERS = Dataset(
+    "orders",
+    Format.JSON,
+    (
+        Column("id", Kind.BIGINT),
+        Column("placed_by", Kind.TEXT),
+        Column("customer__id", Kind.BIGINT),
+        Column("customer__address__city", Kind.TEXT),
+        Column("customer__address__geo__lat", Kind.FLOAT),
+        Column("payment__captured", Kind.BOOLEAN),
+        Column("payment__card__last4", Kind.TEXT, nullable=True),
+        Column("note", Kind.TEXT, nullable=True),
+    ),
+    rows=400_000,
+    into_variant=True,
+)

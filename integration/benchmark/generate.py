@@ -1,14 +1,13 @@
 """Makes the files that are loaded. The same scale gives the same rows."""
 
-import gzip
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmark.datasets import EVENTS, LINEITEM, Dataset, Format
-from benchmark.engines.duck import connect_duckdb, query_file
+from benchmark.datasets import EVENTS, LINEITEM, ODD_TIMESTAMP, ORDERS, Codec, Column, Dataset, Format
+from benchmark.engines.duck import connect_duckdb, literal, query_file
+from benchmark.shapes import SHIFTING_KEYS
 
 
 def ensure_file(dataset: Dataset, folder: Path, scale: float) -> Path:
@@ -18,10 +17,14 @@ def ensure_file(dataset: Dataset, folder: Path, scale: float) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             draft = Path(scratch, dataset.file_name)
-            if write := {LINEITEM: write_lineitem, EVENTS: write_events}.get(dataset):
-                write(draft, scale)
-            else:
+            if dataset == LINEITEM:
+                write_lineitem(draft, scale)
+            elif dataset.codec is not Codec.NONE:
+                compress(ensure_file(LINEITEM, folder, scale), draft, dataset)
+            elif dataset.name == LINEITEM.name:
                 convert_lineitem(ensure_file(LINEITEM, folder, scale), draft, dataset.format)
+            else:
+                write_rows(draft, dataset, round(dataset.rows * scale))
             draft.rename(path)
     return path
 
@@ -32,12 +35,24 @@ def write_lineitem(path: Path, scale: float) -> None:
     subprocess.run([generator, "csv", *options], check=True)
 
 
-def convert_lineitem(csv: Path, path: Path, to: Format) -> None:
-    """Each format is written as its usual writers do by default: gzip at level 6, the others with Snappy."""
-    if to is Format.GZIP_CSV:
-        with csv.open("rb") as plain, gzip.open(path, "wb", compresslevel=6) as compressed:
-            shutil.copyfileobj(plain, compressed)
+def compress(csv: Path, path: Path, dataset: Dataset) -> None:
+    """At the default level of each codec's own program. Each part has the header."""
+    import pyarrow
+
+    codec = pyarrow.Codec("gzip", 6) if dataset.codec is Codec.GZIP else pyarrow.Codec("zstd", 3)
+    if dataset.parts == 1:
+        path.write_bytes(codec.compress(csv.read_bytes()))
         return
+    path.mkdir()
+    with csv.open("rb") as plain:
+        header = plain.readline()
+        for part in range(dataset.parts):
+            text = header + plain.read(csv.stat().st_size // dataset.parts) + plain.readline()
+            (path / f"{part:02}.csv{dataset.codec.value}").write_bytes(codec.compress(text))
+
+
+def convert_lineitem(csv: Path, path: Path, to: Format) -> None:
+    """Each format is written as its usual writers do by default, with Snappy."""
     # Imported late, as each engine's process imports this module, and its memory is measured.
     import chdb
     import pyarrow.orc
@@ -58,14 +73,12 @@ def convert_lineitem(csv: Path, path: Path, to: Format) -> None:
         )
 
 
-EVENTS_AT_SCALE_1 = 1_400_000
-
 # Each value is a hash of the row's number and a salt, so threads cannot change the result.
 # `skewed` favours the start of a list, as real traffic does. A NULL field is left out by concat().
-EVENTS_SQL = r"""
-CREATE MACRO draw(i, salt, n) AS (hash(i * 64 + salt) % n)::BIGINT;
+MACROS = r"""
+CREATE MACRO draw(i, salt, n) AS (hash(i * 65536 + salt) % n)::BIGINT;
 CREATE MACRO skewed(i, salt, items) AS
-    items[1 + least(draw(i, salt, len(items)), draw(i, salt + 32, len(items)))];
+    items[1 + least(draw(i, salt, len(items)), draw(i, salt + 32768, len(items)))];
 CREATE MACRO words(i, salt) AS skewed(i, salt, [
     'order', 'delivery', 'great', 'slow', 'price', 'the', 'was', 'again', 'size', 'returned', 'blue', 'gift',
     'checkout', 'please', 'missing', 'thanks', 'winter', 'jacket', 'coupon', 'works', 'never', 'arrived',
@@ -98,14 +111,55 @@ CREATE MACRO event_line(i) AS concat(
         CASE WHEN draw(i, 24, 2) = 0 THEN concat_ws(' ', words(i, 25), words(i, 26), words(i, 27)) END
     ) || '"' END,
     '}');
+CREATE MACRO order_line(i) AS concat(
+    '{"id":', 9000000000 + i,
+    ',"placed_by":"', skewed(i, 0, ['web', 'app', 'phone', 'partner']),
+    '","status":"', skewed(i, 1, ['delivered', 'shipped', 'paid', 'new', 'returned']),
+    '","customer":', json_object(
+        'id', draw(i, 2, 500000), 'email', 'user' || draw(i, 2, 500000) || '@example.com',
+        'tier', skewed(i, 3, ['basic', 'silver', 'gold']),
+        'address', json_object(
+            'street', concat_ws(' ', draw(i, 4, 900), skewed(i, 5, ['Main', 'Oak', 'Mill']), 'Street'),
+            'city', skewed(i, 6, ['London', 'Berlin', 'São Paulo', '東京', 'Austin', 'Lyon', 'Kraków']),
+            'zip', (10000 + draw(i, 7, 89999))::VARCHAR,
+            'geo', json_object('lat', (draw(i, 8, 9000000) + 0.5) / 1e5, 'lon', draw(i, 9, 18000000) / 1e5))),
+    ',"items":', to_json([{
+        'sku': 'SKU-' || draw(i, 100 + n, 40000), 'quantity': 1 + draw(i, 110 + n, 4),
+        'price': draw(i, 120 + n, 20000) / 100,
+        'options': {'colour': skewed(i, 130 + n, ['black', 'white', 'red']), 'size': draw(i, 140 + n, 48)}
+    } FOR n IN range(1 + draw(i, 10, 5))]),
+    ',"tags":', to_json([skewed(i, 150 + n, ['gift', 'express', 'sale']) FOR n IN range(draw(i, 11, 4))]),
+    ',"payment":{"captured":', draw(i, 12, 10) > 0,
+    CASE WHEN draw(i, 13, 4) > 0
+        THEN ',"card":' || json_object(
+            'brand', skewed(i, 14, ['visa', 'mastercard']), 'last4', (1000 + draw(i, 15, 9000))::VARCHAR)
+        ELSE ',"wallet":"' || md5(i::VARCHAR) || '"' END,
+    '}',
+    ',"note":"' || CASE WHEN draw(i, 16, 5) = 0 THEN concat_ws(' ', words(i, 17), words(i, 18)) END || '"',
+    '}');
 """
+_LINES = "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\t'"
 
 
-def write_events(path: Path, scale: float) -> None:
+def write_rows(path: Path, dataset: Dataset, rows: int) -> None:
+    fields = {column.name: _field(dataset, column) for column in dataset.columns}
+    if line := {EVENTS: "event_line(i)", ORDERS: "order_line(i)"}.get(dataset):
+        select, options = line, _LINES
+    elif dataset == SHIFTING_KEYS:
+        members = ", ".join(f"""'"{name}":' || to_json({value})""" for name, value in fields.items())
+        shuffled = f"list_sort([(hash(member || i), member) FOR member IN [{members}] IF member IS NOT NULL])"
+        select, options = f"'{{' || array_to_string([pair[2] FOR pair IN {shuffled}], ',') || '}}'", _LINES
+    else:
+        select = ", ".join(f"{value} AS {name}" for name, value in fields.items())
+        options = "FORMAT csv" if dataset.format is Format.CSV else "FORMAT json"
+        options += f", TIMESTAMPFORMAT '{ODD_TIMESTAMP}'" if dataset.has_odd_timestamps else ""
     with connect_duckdb() as database:
-        database.execute(EVENTS_SQL)
-        database.execute(
-            "COPY (SELECT event_line(range) FROM range($rows)) TO $path"
-            " (FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\t')",
-            {"rows": round(EVENTS_AT_SCALE_1 * scale), "path": str(path)},
-        )
+        database.execute(MACROS)
+        database.execute(f"COPY (SELECT {select} FROM range({rows}) rows(i)) TO {literal(path)} ({options})")
+
+
+def _field(dataset: Dataset, column: Column) -> str:
+    if column.name != dataset.spoilt_column:
+        return column.value
+    word, number = ("'many'", "VARCHAR") if dataset.format is Format.CSV else ("""'"many"'::JSON""", "JSON")
+    return f"CASE WHEN i % 100 = 37 THEN {word} ELSE ({column.value})::{number} END"

@@ -26,6 +26,7 @@ class Job:
 class Cost:
     seconds: float
     stored_bytes: int
+    """What the load added to the folder."""
     peak_resident_bytes: int
 
 
@@ -38,15 +39,19 @@ class Result:
 
 def measure(load: Callable[[], object], stored_in: Path, pid: int | None = None) -> Cost:
     """Times `load` until all of `stored_in` is on disk. `pid` does the work, if not this process."""
+    bytes_before = _bytes_in(stored_in)
     os.sync()
     start = time.perf_counter()
     load()
-    paths = [stored_in, *stored_in.rglob("*")]
-    for path in paths:
+    for path in [stored_in, *stored_in.rglob("*")]:
         descriptor = os.open(path, os.O_RDONLY)
         os.fsync(descriptor)
         os.close(descriptor)
     seconds = time.perf_counter() - start
 
     [peak_kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid or 'self'}/status").read_text())
-    return Cost(seconds, sum(path.stat().st_size for path in paths if path.is_file()), int(peak_kib) * 1024)
+    return Cost(seconds, _bytes_in(stored_in) - bytes_before, int(peak_kib) * 1024)
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -20,18 +20,28 @@ _AGGREGATES = {
     Kind.DATE: _ORDERED,
     Kind.TIMESTAMP: _ORDERED,
 }
+_QUERIES_MAX = 16
 
 
 def summarize(dataset: Dataset, table: str, query_row: Callable[[str], Sequence[object]]) -> Summary:
     summary: Summary = {}
-    for column in dataset.columns:
-        aggregates = [
-            "count(*)",
-            *(form.format(column.name) for form in ("count({})", *_AGGREGATES[column.kind])),
+    for first in range(min(_QUERIES_MAX, len(dataset.columns))):
+        aggregates = ["count(*)"] + [
+            form.format(column.name)
+            for column in dataset.columns[first::_QUERIES_MAX]
+            for form in ("count({})", *_AGGREGATES[column.kind])
         ]
         row = query_row(f"SELECT {', '.join(aggregates)} FROM {table}")
         summary.update(zip(aggregates, map(_without_zone, row), strict=True))
     return summary
+
+
+def paths_as_columns(dataset: Dataset, table: str, read: Callable[[str, Kind], str]) -> str:
+    """A table with the dataset's columns. `read` gives the SQL for a path such as `a.b` in `record`."""
+    if not dataset.into_variant:
+        return table
+    paths = (f"{read(one.name.replace('__', '.'), one.kind)} AS {one.name}" for one in dataset.columns)
+    return f"(SELECT {', '.join(paths)} FROM {table})"
 
 
 def _without_zone(value: object) -> object:

@@ -1,13 +1,14 @@
 """ClickHouse, embedded as chdb, into an unsorted MergeTree table. That build has no crash reporter."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from chdb.session import Session
 
-from benchmark.datasets import Column, Format, Kind
+from benchmark.datasets import ODD_TIMESTAMP, Column, Dataset, Format, Kind
 from benchmark.job import Job, Result, measure
-from benchmark.summary import summarize
+from benchmark.summary import paths_as_columns, summarize
 
 TYPES = {
     Kind.BIGINT: "Int64",
@@ -21,7 +22,6 @@ TYPES = {
 }
 FORMATS = {
     Format.CSV: "CSVWithNames",
-    Format.GZIP_CSV: "CSVWithNames",
     Format.JSON: "JSONEachRow",
     Format.PARQUET: "Parquet",
     Format.AVRO: "Avro",
@@ -34,8 +34,26 @@ def declare(column: Column, low_cardinality: bool) -> str:
     return f"{column.name} " + (f"LowCardinality({base})" if low_cardinality and column.few_values else base)
 
 
+def statements(dataset: Dataset, low_cardinality: bool) -> tuple[str, str]:
+    """The table's columns, and the query that fills them from `{source}`."""
+    if dataset.into_variant:
+        return "record JSON", "SELECT * FROM file({source:String}, JSONAsObject, 'record JSON')"
+    fields = dataset.columns
+    if dataset.has_odd_timestamps:
+        parse = f"parseDateTime({{}}, '{ODD_TIMESTAMP.replace('%M', '%i')}', 'UTC')"
+        fields = tuple(
+            replace(one, kind=Kind.TEXT, transform=parse) if one.kind is Kind.TIMESTAMP else one
+            for one in fields
+        )
+    stored, read = (
+        ", ".join(declare(one, low_cardinality) for one in side) for side in (dataset.columns, fields)
+    )
+    values = ", ".join(one.transform.format(one.name) for one in fields)
+    return stored, f"SELECT {values} FROM file({{source:String}}, {FORMATS[dataset.format]}, $${read}$$)"
+
+
 def load(job: Job) -> Result:
-    columns = ", ".join(declare(column, job.setting == "LowCardinality") for column in job.dataset.columns)
+    columns, query = statements(job.dataset, job.setting == "LowCardinality")
     with Session(str(job.output)) as session:
 
         def query_row(sql: str) -> Sequence[object]:
@@ -51,9 +69,13 @@ def load(job: Job) -> Result:
         table_folder = Path(session.query(tables, "RawBLOB").data())
 
         # By default ClickHouse trims the spaces around a CSV field; the others keep them.
-        insert = f"""INSERT INTO bench.loaded
-            SELECT * FROM file({{source:String}}, {FORMATS[job.dataset.format]}, $${columns}$$)
-            SETTINGS input_format_csv_trim_whitespaces = 0, date_time_input_format = 'best_effort'"""
-        cost = measure(lambda: session.query(insert, params={"source": str(job.source)}), table_folder)
+        session.query("SET input_format_csv_trim_whitespaces = 0, date_time_input_format = 'best_effort'")
+        if job.dataset.spoilt_column:
+            session.query("SET input_format_allow_errors_num = 1000000000")
+        insert, source = f"INSERT INTO bench.loaded {query}", str(job.dataset.glob(job.source))
+        cost = measure(lambda: session.query(insert, params={"source": source}), table_folder)
         [version] = query_row("SELECT version()")
-        return Result(str(version), cost, summarize(job.dataset, "bench.loaded", query_row))
+        table = paths_as_columns(
+            job.dataset, "bench.loaded", lambda path, kind: f"record.{path}::Nullable({TYPES[kind]})"
+        )
+        return Result(str(version), cost, summarize(job.dataset, table, query_row))

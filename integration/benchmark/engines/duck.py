@@ -4,9 +4,9 @@ from pathlib import Path
 
 import duckdb
 
-from benchmark.datasets import Dataset, Format, Kind
+from benchmark.datasets import ODD_TIMESTAMP, Dataset, Format, Kind
 from benchmark.job import Job, Result, measure
-from benchmark.summary import Summary, summarize
+from benchmark.summary import Summary, paths_as_columns, summarize
 
 TYPES = {
     Kind.BIGINT: "BIGINT",
@@ -36,14 +36,24 @@ def literal(path: Path) -> str:
 
 
 def query_file(dataset: Dataset, source: Path) -> str:
+    """Starts with FROM, unless the dataset has a transform or is stored whole."""
+    files = literal(dataset.glob(source))
     if dataset.format is Format.PARQUET:
-        return f"FROM read_parquet({literal(source)})"
-    columns = ", ".join(f"{column.name}: '{TYPES[column.kind]}'" for column in dataset.columns)
-    if dataset.is_csv:
-        reader = f"""read_csv({literal(source)}, header = true, delim = ',', quote = '"', escape = '"'"""
+        return f"FROM read_parquet({files})"
+    if dataset.into_variant:
+        return f"SELECT json::VARIANT AS record FROM read_ndjson_objects({files})"
+    if dataset.format is Format.CSV:
+        reader = f"""read_csv({files}, header = true, delim = ',', quote = '"', escape = '"'"""
     else:
-        reader = f"read_json({literal(source)}, format = 'newline_delimited'"
-    return f"FROM {reader}, auto_detect = false, columns = {{{columns}}})"
+        reader = f"read_json({files}, format = 'newline_delimited'"
+    if dataset.has_odd_timestamps:
+        reader += f", timestampformat = '{ODD_TIMESTAMP}'"
+    columns = ", ".join(f"{column.name}: '{TYPES[column.kind]}'" for column in dataset.columns)
+    reader += f", auto_detect = false, columns = {{{columns}}}"
+    if dataset.spoilt_column:
+        return f"FROM {reader}, ignore_errors = true) WHERE {dataset.spoilt_column} IS NOT NULL"
+    stored = ", ".join(f"{one.transform.format(one.name)} AS {one.name}" for one in dataset.columns)
+    return f"SELECT {stored} FROM {reader})" if dataset.has_transform else f"FROM {reader})"
 
 
 def load(job: Job) -> Result:
@@ -56,7 +66,7 @@ def load(job: Job) -> Result:
             sql = f"CREATE TABLE loaded AS {query}"
             # A commit is durable without a checkpoint, so none is forced.
             cost = measure(lambda: database.execute(sql), job.output)
-            summary = summarize(job.dataset, "loaded", lambda sql: database.execute(sql).fetchall()[0])
+            summary = summarize_table(job.dataset, database, "loaded")
         else:
             options = f"FORMAT parquet, COMPRESSION {job.setting}, PER_THREAD_OUTPUT"
             sql = f"COPY ({query}) TO {literal(job.output)} ({options})"
@@ -66,6 +76,10 @@ def load(job: Job) -> Result:
 
 
 def summarize_parquet(dataset: Dataset, folder: Path) -> Summary:
-    files = [str(path) for path in folder.glob("*.parquet")]
     with connect_duckdb() as database:
-        return summarize(dataset, "read_parquet(?)", lambda sql: database.execute(sql, [files]).fetchall()[0])
+        return summarize_table(dataset, database, f"read_parquet({literal(folder / '*.parquet')})")
+
+
+def summarize_table(dataset: Dataset, database: duckdb.DuckDBPyConnection, table: str) -> Summary:
+    table = paths_as_columns(dataset, table, lambda path, kind: f"(record.{path})::{TYPES[kind]}")
+    return summarize(dataset, table, lambda sql: database.execute(sql).fetchall()[0])

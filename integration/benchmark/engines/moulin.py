@@ -2,9 +2,9 @@
 
 import subprocess
 
-from benchmark.datasets import Kind
+from benchmark.datasets import Dataset, Format, Kind
 from benchmark.job import Job, Result, measure
-from benchmark.summary import summarize
+from benchmark.summary import paths_as_columns, summarize
 from harness import Server
 
 TYPES = {
@@ -17,29 +17,54 @@ TYPES = {
     Kind.DATE: "DATE",
     Kind.TIMESTAMP: "TIMESTAMP_NTZ(3)",
 }
-CSV = """FILE_FORMAT = (TYPE = CSV SKIP_HEADER = 1 FIELD_OPTIONALLY_ENCLOSED_BY = '"')"""
+CSV = """ SKIP_HEADER = 1 FIELD_OPTIONALLY_ENCLOSED_BY = '"'"""
+ODD_TIMESTAMP = " TIMESTAMP_FORMAT = 'DD/MON/YYYY HH12:MI:SS AM'"
+
+
+def create_statement(dataset: Dataset) -> str:
+    columns = ", ".join(
+        f"{column.name} {TYPES[column.kind]}{'' if column.nullable else ' NOT NULL'}"
+        for column in dataset.columns
+    )
+    return f"CREATE TABLE loaded ({'record VARIANT' if dataset.into_variant else columns})"
+
+
+def copy_statement(dataset: Dataset) -> str:
+    is_csv = dataset.format is Format.CSV
+    source = f"@source/{dataset.file_name}/" if dataset.parts > 1 else "@source"
+    if dataset.has_transform:
+        fields = (
+            column.transform.format(
+                (f"${number}" if is_csv else f"$1:{column.name}") + f"::{TYPES[column.kind]}"
+            )
+            for number, column in enumerate(dataset.columns, 1)
+        )
+        source = f"(SELECT {', '.join(fields)} FROM {source})"
+    file_format = dataset.format.name + CSV * is_csv + ODD_TIMESTAMP * dataset.has_odd_timestamps
+    options = [f"FILES = ('{dataset.file_name}')"] if dataset.parts == 1 else []
+    options.append(f"FILE_FORMAT = (TYPE = {file_format})")
+    if not (is_csv or dataset.has_transform or dataset.into_variant):
+        options.append("MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE")
+    if dataset.spoilt_column:
+        options.append("ON_ERROR = CONTINUE")
+    return f"COPY INTO loaded FROM {source} {' '.join(options)}"
 
 
 def load(job: Job, stage: str | None = None) -> Result:
     """`stage` gives the options of another stage than the file's folder."""
-    columns = ", ".join(
-        f"{column.name} {TYPES[column.kind]}{'' if column.nullable else ' NOT NULL'}"
-        for column in job.dataset.columns
-    )
-    by_name = f"FILE_FORMAT = (TYPE = {job.dataset.format.name}) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE"
-    options = CSV if job.dataset.is_csv else by_name
-    copy = f"COPY INTO loaded FROM @source FILES = ('{job.source.name}') {options}"
+    copy = copy_statement(job.dataset)
+    table = paths_as_columns(job.dataset, "loaded", lambda path, kind: f"record:{path}::{TYPES[kind]}")
     threads = {"MOULIN_THREADS": str(job.threads)}
     server = Server(job.moulin_binary, job.output / "data", job.source.parent, job.output / "log", threads)
     server.start()
     try:
         with server.connect() as client:
-            client.run("CREATE DATABASE bench", "USE SCHEMA bench.public", f"CREATE TABLE loaded ({columns})")
+            client.run("CREATE DATABASE bench", "USE SCHEMA bench.public", create_statement(job.dataset))
             client.rows("CREATE STAGE source URL = %s", [f"file://{job.source.parent}/"])
             if stage:
                 client.run(f"ALTER STAGE source SET {stage}")
             cost = measure(lambda: client.run(copy), server.data_dir, server.process.pid)
-            summary = summarize(job.dataset, "loaded", lambda sql: client.rows(sql)[0])
+            summary = summarize(job.dataset, table, lambda sql: client.rows(sql)[0])
     finally:
         server.kill()
     version = subprocess.check_output([job.moulin_binary, "--version"], text=True).split()[-1]
