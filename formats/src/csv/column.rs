@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanBufferBuilder, Date32Array, Float64Array, Int64Array, StringViewArray,
+    ArrayRef, BooleanArray, BooleanBufferBuilder, Date32Array, Float64Array, Int64Array, StringViewArray,
     TimestampMicrosecondArray,
 };
 use arrow::buffer::NullBuffer;
@@ -87,6 +87,7 @@ enum Lane {
     },
     Date(Vec<i32>),
     Float(Vec<f64>),
+    Boolean(Vec<bool>),
     Text {
         views: Vec<u128>,
         length_max: usize,
@@ -113,6 +114,7 @@ impl Lane {
             }
             SqlType::Date if formats.date_input.is_none() => Self::Date(Vec::new()),
             SqlType::Float => Self::Float(Vec::new()),
+            SqlType::Boolean => Self::Boolean(Vec::new()),
             SqlType::Varchar { length } => Self::Text { views: Vec::new(), length_max: length as usize },
             _ => Self::None,
         }
@@ -154,6 +156,7 @@ impl Column {
             Lane::Number { values, .. } | Lane::Timestamp { micros: values, .. } => values.reserve(rows),
             Lane::Date(days) => days.reserve(rows),
             Lane::Float(values) => values.reserve(rows),
+            Lane::Boolean(flags) => flags.reserve(rows),
             Lane::Text { views, .. } => views.reserve(rows),
             Lane::None => self.rest.builder.reserve(rows),
         }
@@ -189,6 +192,11 @@ impl Column {
             Lane::Float(ref mut values) => {
                 rest.fill(values, reading, rows, field_in, |_, _, text| parse::float(text).ok());
             }
+            Lane::Boolean(ref mut flags) => {
+                rest.fill(flags, reading, rows, field_in, |window, _, text| {
+                    true_or_false(window, text.len()).or_else(|| parse::boolean(text).ok())
+                });
+            }
             Lane::Text { ref mut views, length_max } => {
                 let is_utf8 = reading.is_utf8;
                 rest.fill(views, reading, rows, field_in, move |window, start, text| {
@@ -221,6 +229,7 @@ impl Column {
             }
             Lane::Date(days) => Arc::new(Date32Array::new(take(days).into(), nulls)),
             Lane::Float(values) => Arc::new(Float64Array::new(take(values).into(), nulls)),
+            Lane::Boolean(flags) => Arc::new(BooleanArray::new(take(flags).into(), nulls)),
             Lane::Text { views, .. } => {
                 assert_eq!(views.len(), rows);
                 let (views, buffers) = (take(views).into(), vec![block.padded.clone()]);
@@ -256,6 +265,7 @@ impl Rest {
     ) {
         let (padded, null_hints, first_row) =
             (reading.block.padded.as_slice(), reading.null_hints, values.len());
+        let empty_is_null = self.nullable && reading.options.empty_field_as_null;
         values.reserve(rows);
         for (row, slot) in values.spare_capacity_mut()[..rows].iter_mut().enumerate() {
             let mut value = None;
@@ -269,7 +279,12 @@ impl Rest {
                 Some(value) => value,
                 None => {
                     std::hint::cold_path();
-                    self.push(reading, first_row + row, field_in(row));
+                    match field_in(row) {
+                        Some(field) if empty_is_null && field.is_empty() => {
+                            self.null_rows.push((first_row + row) as u32)
+                        }
+                        field => self.push(reading, first_row + row, field),
+                    }
                     T::default()
                 }
             });
@@ -317,6 +332,15 @@ impl Rest {
 #[cold]
 fn long_number(text: &[u8], scale: u8) -> Option<i64> {
     fast::number(text, scale)
+}
+
+/// The two words in any case, with no branch on which it is.
+#[inline(always)]
+fn true_or_false(window: &Window, length: usize) -> Option<bool> {
+    let lower = u128::from_le_bytes(*window) as u64 | 0x20_2020_2020;
+    let is_true = (length == 4) & (lower as u32 == u32::from_le_bytes(*b"true"));
+    let is_false = (length == 5) & (lower << 24 == u64::from_le_bytes(*b"\0\0\0false"));
+    (is_true | is_false).then_some(is_true)
 }
 
 /// Arrow's view of the text at `start` in a column's first buffer: up to 12 bytes in place, or else the

@@ -32,6 +32,13 @@ pub(super) struct Field {
     pub escaped: bool,
 }
 
+impl Field {
+    /// Whether nothing at all was written, not even quotes.
+    pub fn is_empty(&self) -> bool {
+        self.start == self.end && !self.enclosed
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Record {
     /// Where the record delimiter starts.

@@ -20,7 +20,8 @@ use crate::{Block, FileFormat, hint, signature};
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 /// A buffer starts this small, as most files are.
 const BUFFER_BYTES_FIRST: usize = 8 << 10;
-const BUFFERS_REMEMBERED: usize = 16;
+/// Each worker holds one, and a new one is made only when none is free.
+const BUFFERS_REMEMBERED: usize = 128;
 /// More than the longest record delimiter.
 const DELIMITER_LOOKAHEAD_BYTES: usize = 128;
 

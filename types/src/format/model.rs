@@ -225,14 +225,15 @@ impl FormatModel {
         let mut parts = Parts::EPOCH;
         let (mut sign, mut zone_hours) = (1, 0);
         let mut follows_field = false;
-        for element in self.elements.iter().filter(|element| **element != Element::Unpadded) {
+        for element in self.elements.iter().filter(|element| !matches!(element, Element::Unpadded)) {
             let is_field = !matches!(element, Element::Literal(_));
             if is_field && follows_field {
                 scanner.skip_spaces();
             }
             follows_field = is_field;
-            let follows_digit = text[..text.len() - scanner.0.len()].last().is_some_and(u8::is_ascii_digit);
-            let read_sign = |scanner: &mut Scanner| scanner.sign().or((!follows_digit).then_some(1));
+            let unread = scanner.0.len();
+            let follows_digit = || text[..text.len() - unread].last().is_some_and(u8::is_ascii_digit);
+            let read_sign = |scanner: &mut Scanner| scanner.sign().or((!follows_digit()).then_some(1));
             match element {
                 Element::Year => parts.date.year = scanner.number(1, 4)? as i32,
                 Element::ShortYear => {
@@ -269,8 +270,14 @@ impl FormatModel {
                 Element::ZoneMinute => {
                     parts.offset_minutes = Some(offset_minutes(sign, zone_hours, scanner.number(2, 2)?)?);
                 }
+                Element::Literal(literal)
+                    if let ([mark @ b'!'..=b'~'], [next, rest @ ..]) = (literal.as_bytes(), scanner.0)
+                        && mark == next =>
+                {
+                    scanner.0 = rest;
+                }
                 // Without the space, digits could belong to either field.
-                Element::Literal(space) if space == " " && follows_digit && scanner.digits_ahead() > 0 => {
+                Element::Literal(space) if space == " " && scanner.digits_ahead() > 0 && follows_digit() => {
                     return None;
                 }
                 Element::Literal(space) if space == " " => scanner.skip_spaces(),

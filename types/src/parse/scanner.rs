@@ -55,6 +55,7 @@ impl Scanner<'_> {
     }
 
     /// Reads `word` in any letter case.
+    #[inline]
     pub fn eat(&mut self, word: &str) -> bool {
         let found = self
             .0
@@ -72,14 +73,18 @@ impl Scanner<'_> {
     }
 
     /// Between `least` and `most` digits.
+    #[inline(always)]
     pub fn number(&mut self, least: usize, most: usize) -> Option<u32> {
-        let count = self.0.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count();
-        if count < least {
-            return None;
+        let (mut value, mut count) = (0, 0);
+        while count < most
+            && let Some(digit @ b'0'..=b'9') = self.0.get(count)
+        {
+            (value, count) = (value * 10 + u32::from(digit - b'0'), count + 1);
         }
-        let (digits, rest) = self.0.split_at(count);
-        self.0 = rest;
-        Some(digits.iter().fold(0, |value, digit| value * 10 + u32::from(digit - b'0')))
+        (count >= least).then(|| {
+            self.0 = &self.0[count..];
+            value
+        })
     }
 
     /// The digits after a point, as nanoseconds. Any past the ninth are dropped.
@@ -92,10 +97,18 @@ impl Scanner<'_> {
 
     /// A month's English name, whole or cut to three letters, as 1 to 12.
     pub fn month_name(&mut self) -> Option<u32> {
-        MONTH_NAMES
-            .iter()
-            .position(|name| self.eat(name) || self.eat(&name[..3]))
-            .map(|index| index as u32 + 1)
+        let key = |name: &[u8]| Some(name.first_chunk::<3>()?.map(|letter| letter.to_ascii_lowercase()));
+        let wanted = Some(key(self.0)?);
+        // Looking at every name avoids a branch on which one it is.
+        let numbered = MONTH_NAMES.iter().zip(1..);
+        let month: u32 =
+            numbered.map(|(name, month)| month * u32::from(key(name.as_bytes()) == wanted)).sum();
+        let rest = &MONTH_NAMES[month.checked_sub(1)? as usize][3..];
+        self.0 = &self.0[3..];
+        if self.0.first().is_some_and(u8::is_ascii_alphabetic) {
+            self.eat(rest);
+        }
+        Some(month)
     }
 
     pub fn weekday_name(&mut self) -> Option<()> {
@@ -104,7 +117,12 @@ impl Scanner<'_> {
 
     /// AM or PM, as whether it is PM.
     pub fn meridiem(&mut self) -> Option<bool> {
-        ["AM", "PM"].iter().position(|word| self.eat(word)).map(|index| index == 1)
+        let ([half, b'm' | b'M'], rest) = self.0.split_first_chunk()? else { return None };
+        let [is_morning, is_afternoon] = b"ap".map(|letter| half.to_ascii_lowercase() == letter);
+        (is_morning | is_afternoon).then(|| {
+            self.0 = rest;
+            is_afternoon
+        })
     }
 
     /// The sign of a zone offset.
