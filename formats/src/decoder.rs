@@ -28,6 +28,10 @@ impl Decoder {
         let formats = format.text_formats(session);
         Ok(Self(match &format.syntax {
             Syntax::Csv(options) => Kind::Csv(Box::new(CsvDecoder::new(options, shape, &formats)?)),
+            // A transform's casts follow the session, as they do on `$1`.
+            Syntax::Json(options) if matches!(shape, Shape::Members(_)) => {
+                Kind::Json(Box::new(JsonDecoder::new(options, shape, session)?))
+            }
             Syntax::Json(options) => Kind::Json(Box::new(JsonDecoder::new(options, shape, &formats)?)),
             Syntax::Xml(options) => Kind::Xml(Box::new(XmlDecoder::new(options, shape, &formats)?)),
             Syntax::Binary(options) => Kind::Binary(Box::new(BinaryDecoder::new(options, shape, &formats)?)),

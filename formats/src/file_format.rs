@@ -91,6 +91,11 @@ impl FileFormat {
         matches!(self.syntax, Syntax::Binary(_))
     }
 
+    /// Whether it can give [`Shape::Members`](crate::Shape::Members).
+    pub fn has_members(&self) -> bool {
+        matches!(self.syntax, Syntax::Binary(_) | Syntax::Json(_))
+    }
+
     /// Whether files are read at scattered offsets, and not from front to back.
     pub fn reads_ranges(&self) -> bool {
         matches!(&self.syntax, Syntax::Binary(options) if matches!(options.kind, BinaryType::Parquet | BinaryType::Orc))

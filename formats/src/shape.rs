@@ -24,7 +24,7 @@ pub enum Shape {
     /// The input of a transform: the `n` of each wanted `$n`, from 1. CSV gives VARCHAR, NULL past the
     /// record's end, and does not count fields. JSON gives `$1` as VARIANT.
     Raw { fields: Vec<usize> },
-    /// The input of a transform on a binary format: each column is `$1:name` cast to the target's type.
+    /// The input of a transform on JSON or a binary format: each column is `$1:name` cast to the target's type.
     Members(Vec<Target>),
 }
 

@@ -12,9 +12,18 @@ use super::column::{Column, Fault};
 use super::key_order::{KeyOrder, LeadId, START};
 use crate::{Decoded, Target};
 
+/// Keys that never repeat must not fill memory.
+const OTHER_KEYS_MAX: usize = 4096;
+
 pub(super) struct ByName {
     columns_by_name: HashMap<String, usize>,
     case_sensitive: bool,
+    /// Set for the members of a transform, where no key may repeat, whether or not it has a column. Each such key
+    /// then gets a number past the columns', and here the last record that had it.
+    other_keys: Option<Vec<u64>>,
+    records: u64,
+    /// For each column, a later one that takes the same member.
+    twins: Vec<Option<usize>>,
     order: KeyOrder,
     /// The keys that no column has, in the order met, and as they are looked up.
     unmatched: Vec<String>,
@@ -34,13 +43,32 @@ impl ByName {
                 )));
             }
         }
-        Ok(Self {
+        Ok(Self::with(columns_by_name, case_sensitive, vec![None; targets.len()]))
+    }
+
+    pub fn of_members(targets: &[Target]) -> Self {
+        let (mut columns_by_name, mut twins) = (HashMap::default(), vec![None; targets.len()]);
+        for (index, Target { name, .. }) in targets.iter().enumerate().rev() {
+            twins[index] = columns_by_name.insert(name.clone(), index);
+        }
+        Self { other_keys: Some(Vec::new()), ..Self::with(columns_by_name, true, twins) }
+    }
+
+    fn with(
+        columns_by_name: HashMap<String, usize>,
+        case_sensitive: bool,
+        twins: Vec<Option<usize>>,
+    ) -> Self {
+        Self {
             columns_by_name,
             case_sensitive,
+            other_keys: None,
+            records: 0,
+            twins,
             order: KeyOrder::new(),
             unmatched: Vec::new(),
             unmatched_keys: HashSet::default(),
-        })
+        }
     }
 
     /// The keys without a column since the last call.
@@ -67,6 +95,8 @@ impl ByName {
             return Err(Fault::NotAnObject);
         }
         self.order.forget_if_full();
+        self.forget_other_keys_if_many();
+        self.records += 1;
         let mut previous = Some(START);
         loop {
             let column = match previous.and_then(|previous| self.order.predict(previous, reader.rest())) {
@@ -81,10 +111,20 @@ impl ByName {
                     None => break,
                 },
             };
-            let Some(column) = column.map(|index| &mut columns[index]) else {
+            let Some(index) = column.filter(|index| *index < columns.len()) else {
+                if let (Some(number), Some(other_keys)) = (column, &mut self.other_keys)
+                    && std::mem::replace(&mut other_keys[number - columns.len()], self.records)
+                        == self.records
+                {
+                    return Err(JsonFault::DuplicateKey.into());
+                }
                 skip_value(reader, scratch)?;
                 continue;
             };
+            if self.twins[index].is_some() {
+                self.read_twins(index, reader, columns, scratch, options)?;
+            }
+            let column = &mut columns[index];
             if std::mem::replace(&mut column.is_filled, true) {
                 if !options.rules.allow_duplicate {
                     return Err(JsonFault::DuplicateKey.into());
@@ -106,6 +146,34 @@ impl ByName {
         outcome
     }
 
+    /// Gives the next value to the twins of a column, and goes back to its start.
+    #[inline(never)]
+    fn read_twins(
+        &self,
+        column: usize,
+        reader: &mut JsonReader,
+        columns: &mut [Column],
+        scratch: &mut VariantWriter,
+        options: &JsonOptions,
+    ) -> Result<(), Fault> {
+        let start = reader.position();
+        for twin in std::iter::successors(self.twins[column], |twin| self.twins[*twin]) {
+            columns[twin].is_filled = true;
+            columns[twin].read_member(reader, scratch, options)?;
+            reader.seek(start);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn forget_other_keys_if_many(&mut self) {
+        if let Some(other_keys) = self.other_keys.as_mut().filter(|keys| keys.len() > OTHER_KEYS_MAX) {
+            other_keys.clear();
+            self.columns_by_name.retain(|_, number| *number < self.twins.len());
+            self.order = KeyOrder::new();
+        }
+    }
+
     /// Reads up to the next value and gives its column, if it has one; or stops at the closing brace.
     fn read_lead(
         &mut self,
@@ -117,18 +185,37 @@ impl ByName {
         if !goes_on || reader.peek() == Some(b'}') {
             return Ok(None);
         }
-        let key = reader.key()?;
+        let key_start = reader.position();
+        reader.key()?;
+        reader.peek();
+        let end = reader.position();
+        let lead = &ahead[..end - start];
+        if let Some(known) = self.order.recall(*previous, lead) {
+            *previous = Some(known.id);
+            return Ok(Some(known.column));
+        }
+        reader.seek(key_start);
+        let column = self.column_of(reader.key()?);
+        reader.seek(end);
+        *previous = self.order.learn(*previous, lead, column);
+        Ok(Some(column))
+    }
+
+    fn column_of(&mut self, key: &str) -> Option<usize> {
         let folded = if self.case_sensitive { Cow::Borrowed(key) } else { key.to_uppercase().into() };
-        let column = self.columns_by_name.get(&*folded);
-        if column.is_none()
-            && self.unmatched.len() < Decoded::UNMATCHED_MAX
-            && self.unmatched_keys.insert(folded.into_owned())
-        {
+        if let Some(column) = self.columns_by_name.get(&*folded) {
+            return Some(*column);
+        }
+        if let Some(other_keys) = &mut self.other_keys {
+            let number = self.twins.len() + other_keys.len();
+            other_keys.push(0);
+            self.columns_by_name.insert(key.to_owned(), number);
+            return Some(number);
+        }
+        if self.unmatched.len() < Decoded::UNMATCHED_MAX && self.unmatched_keys.insert(folded.into_owned()) {
             self.unmatched.push(key.to_owned());
         }
-        reader.peek();
-        *previous = self.order.learn(*previous, &ahead[..reader.position() - start], column.copied());
-        Ok(Some(column.copied()))
+        None
     }
 }
 

@@ -12,6 +12,7 @@ use super::JsonOptions;
 use super::by_name::ByName;
 use super::column::{Column, Fault};
 use super::explain::{Cause, Explainer};
+use super::members;
 use super::records::Records;
 use crate::decoded::{Tally, roundings};
 use crate::shape::{batch_of, whole_record_targets};
@@ -23,6 +24,8 @@ pub(crate) struct JsonDecoder {
     columns: Vec<Column>,
     /// Without it, each record is the value of the one column.
     by_name: Option<ByName>,
+    /// The options for `by_name`, where it reads the members of a transform.
+    for_members: Option<JsonOptions>,
     scratch: VariantWriter,
     /// Of the last block, to size the next one's columns.
     bytes_per_row: usize,
@@ -34,14 +37,16 @@ impl JsonDecoder {
             Shape::ByName { targets, case_sensitive } => {
                 (targets.clone(), Some(ByName::new(targets, *case_sensitive)?))
             }
+            Shape::Members(targets) => (targets.clone(), Some(ByName::of_members(targets))),
             _ => (whole_record_targets(shape, "JSON")?, None),
         };
         let columns =
             targets.iter().enumerate().map(|(index, target)| Column::new(index, target, formats)).collect();
+        let for_members = matches!(shape, Shape::Members(_)).then(|| members::quick_options(options));
         let (options, scratch) = (options.clone(), VariantWriter::default());
         let explainer =
             Arc::new(Explainer { targets, formats: formats.clone(), multi_line: options.multi_line });
-        Ok(Self { options, explainer, columns, by_name, scratch, bytes_per_row: usize::MAX })
+        Ok(Self { options, explainer, columns, by_name, for_members, scratch, bytes_per_row: usize::MAX })
     }
 
     pub fn decode(&mut self, block: &Block) -> Result<Decoded> {
@@ -92,7 +97,7 @@ impl JsonDecoder {
         let arrays = self.columns.iter_mut().map(|column| column.builder.finish()).collect();
         let batch = batch_of(&self.explainer.targets, arrays, tally.rows())?;
         let explainer = Arc::clone(&self.explainer);
-        let mut decoded = tally.finish(block, batch, move |cause, raw| explainer.flaw(*cause, raw));
+        let mut decoded = tally.finish(block, batch, move |cause, raw| explainer.flaw(cause, raw));
         decoded.unmatched = self.by_name.as_mut().map(ByName::take_unmatched).unwrap_or_default();
         decoded.rounded = roundings(self.columns.iter_mut().map(|column| &mut column.builder));
         let missing = self.columns.iter_mut().map(|column| std::mem::take(&mut column.was_missing));
@@ -104,9 +109,12 @@ impl JsonDecoder {
     #[inline]
     fn read_record(&mut self, reader: &mut JsonReader) -> Result<(), Fault> {
         match (&mut self.by_name, &mut self.columns[..]) {
-            (Some(by_name), columns) => {
-                by_name.read_record(reader, columns, &mut self.scratch, &self.options)
-            }
+            (Some(by_name), columns) => by_name.read_record(
+                reader,
+                columns,
+                &mut self.scratch,
+                self.for_members.as_ref().unwrap_or(&self.options),
+            ),
             (None, [only]) => only.read_variant(reader, &mut self.scratch),
             (None, _) => Ok(self.scratch.build(|writer| reader.value_into(writer)).map(drop)?),
         }
@@ -122,14 +130,15 @@ impl JsonDecoder {
 
     /// Reads a record with nothing around it.
     fn read_alone(&mut self, bytes: &[u8], extent: Range<usize>, tally: &mut Tally<Cause>) {
-        let outcome = self.read_document(&bytes[extent.clone()]);
+        let outcome = self.read_document(&bytes[extent.clone()], tally.rows());
         if outcome.is_err() {
             self.take_back(tally.rows());
         }
         tally.add(extent, outcome);
     }
 
-    fn read_document(&mut self, raw: &[u8]) -> Result<(), Cause> {
+    /// `rows` is how many the columns have.
+    fn read_document(&mut self, raw: &[u8], rows: usize) -> Result<(), Cause> {
         let text = match simdutf8::compat::from_utf8(raw) {
             Ok(text) => Cow::Borrowed(text),
             Err(_) if self.options.replace_invalid_characters || self.options.ignore_utf8_errors => {
@@ -141,6 +150,17 @@ impl JsonDecoder {
         let fault = match reader.peek().map(|_| self.read_record(&mut reader)) {
             None => JsonFault::Incomplete.into(),
             Some(Ok(())) if reader.peek().is_none() => return Ok(()),
+            Some(_) if self.for_members.is_some() => {
+                self.take_back(rows);
+                reader.seek(0);
+                let Explainer { targets, formats, .. } = &*self.explainer;
+                return members::read_whole(
+                    &mut reader,
+                    (&mut self.columns, targets),
+                    &mut self.scratch,
+                    formats,
+                );
+            }
             Some(Ok(())) => JsonFault::TrailingText.into(),
             Some(Err(fault)) => fault,
         };

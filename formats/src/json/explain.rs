@@ -9,8 +9,8 @@ use crate::decoded::Flaw;
 use crate::hint::{for_other_type, for_value, hinted, invalid_utf8};
 
 /// Positions count from the record's start.
-#[derive(Clone, Copy)]
 pub(super) enum Cause {
+    Cast { column: usize, error: Error },
     Read { fault: Fault, position: usize },
     InvalidUtf8 { at: usize },
     OuterArrayOpen,
@@ -23,9 +23,10 @@ pub(super) struct Explainer {
 }
 
 impl Explainer {
-    pub fn flaw(&self, cause: Cause, raw: &[u8]) -> Flaw {
+    pub fn flaw(&self, cause: &Cause, raw: &[u8]) -> Flaw {
         let bad_json = |message| Error::new(ErrorCode::BadJson, message);
-        let (at, column, error, hint) = match cause {
+        let (at, column, error, hint) = match *cause {
+            Cause::Cast { column, ref error } => (0, Some(column), error.clone(), None),
             Cause::OuterArrayOpen => {
                 (0, None, bad_json("Error parsing JSON: the outer array is not closed"), None)
             }

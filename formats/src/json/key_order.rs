@@ -72,21 +72,31 @@ impl KeyOrder {
         })
     }
 
-    /// Records that `text` came after `previous`. A lead that is not remembered has no id.
+    /// A lead that was not predicted but is known, which is now recorded as coming after `previous`.
+    #[inline]
+    pub fn recall(&mut self, previous: Option<LeadId>, text: &[u8]) -> Option<Predicted> {
+        let id = *self.by_text.get(text)?;
+        self.follow(previous, id);
+        Some(Predicted { id, len: text.len(), column: self.leads[id].column })
+    }
+
+    /// Records that the new lead `text` came after `previous`. A lead that is not remembered has no id.
     pub fn learn(&mut self, previous: Option<LeadId>, text: &[u8], column: Option<usize>) -> Option<LeadId> {
-        let id = match self.by_text.get(text) {
-            Some(id) => *id,
-            None if text.len() > LEAD_BYTES_MAX || self.leads.len() >= LEADS_MAX => return None,
-            None => {
-                self.by_text.insert(text.into(), self.leads.len());
-                self.leads.push(Lead::new(text, column));
-                self.leads.len() - 1
-            }
-        };
+        if text.len() > LEAD_BYTES_MAX || self.leads.len() >= LEADS_MAX {
+            return None;
+        }
+        let id = self.leads.len();
+        self.by_text.insert(text.into(), id);
+        self.leads.push(Lead::new(text, column));
+        self.follow(previous, id);
+        Some(id)
+    }
+
+    #[inline]
+    fn follow(&mut self, previous: Option<LeadId>, id: LeadId) {
         if let Some(previous) = previous {
             let followers = &mut self.leads[previous].followers;
             *followers = [id, followers[0]];
         }
-        Some(id)
     }
 }

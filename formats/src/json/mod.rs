@@ -10,6 +10,7 @@ mod column;
 mod decoder;
 mod explain;
 mod key_order;
+mod members;
 mod records;
 #[cfg(test)]
 mod tests;

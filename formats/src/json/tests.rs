@@ -1,5 +1,5 @@
 use moulin_types::cast::{CastMode, cast_value};
-use moulin_types::variant::PathStep;
+use moulin_types::variant::{PathStep, VariantColumn};
 use moulin_types::{OptionValue, Options, SqlType, TextFormats, Value, format};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -48,7 +48,9 @@ fn show(sql_type: SqlType, value: &Value) -> String {
 }
 
 fn drain((format, mut splitter): (FileFormat, Splitter), shape: &Shape) -> Loaded {
-    let (Shape::Positional(targets) | Shape::ByName { targets, .. }) = shape else { unreachable!() };
+    let (Shape::Positional(targets) | Shape::ByName { targets, .. } | Shape::Members(targets)) = shape else {
+        unreachable!()
+    };
     let mut decoder = Decoder::new(&format, shape, TextFormats::standard()).unwrap();
     let (mut loaded, mut first_line) = (Loaded::default(), 1);
     while let Some(block) = splitter.next_block().unwrap() {
@@ -250,5 +252,46 @@ proptest! {
         let loaded = load(text, "", &by_name(targets));
         prop_assert_eq!(loaded.rows.len() + loaded.errors.len(), parsed.len());
         prop_assert_eq!(loaded.rows, expected);
+    }
+
+    /// The reference is the same text as `$1`, cast. Keys repeat, and some records are no objects.
+    #[test]
+    fn members_equal_casts_of_the_whole_record(
+        records in prop::collection::vec((prop::collection::vec(MEMBER, 0..4), 0..9), 0..8),
+        types in prop::array::uniform4(prop::sample::select(&[
+            SqlType::INTEGER, SqlType::Float, SqlType::Boolean, SqlType::Date, SqlType::Varchar { length: 15 },
+            SqlType::Variant, SqlType::Array, SqlType::Object,
+        ][..])),
+        options in "(ALLOW_DUPLICATE=TRUE)? (STRIP_NULL_VALUES=TRUE)? (NULL_IF=7)?",
+    ) {
+        let line = |(members, kind): &(Vec<String>, i32)| match kind {
+            0 => "[1]\n".to_owned(),
+            _ => format!("{{{}}}\n", members.join(",")),
+        };
+        let text: String = records.iter().map(line).collect();
+        let targets: Vec<_> = ["a", "b", "a", "A"].into_iter().zip(types).map(|(name, sql_type)| target(name, sql_type)).collect();
+        let (format, mut splitter) = split(text.as_bytes(), &options, 1 << 20);
+        let (mut rows, mut errors) = (Vec::new(), Vec::new());
+        if let Some(block) = splitter.next_block()? {
+            let parsed = Decoder::new(&format, &whole(), TextFormats::standard())?.decode(&block)?;
+            errors.extend(parsed.bad().map(|bad| bad.unwrap().error.to_string()));
+            for record in VariantColumn::new(parsed.batch.column(0)).iter().flatten() {
+                let cells = targets.iter().map(|Target { name, sql_type, .. }| {
+                    let member = record.at_path(&[PathStep::Key(name.clone())]);
+                    let value = member.map_or(Value::Null, |member| Value::Variant(member.into()));
+                    Ok(show(*sql_type, &cast_value(&value, SqlType::Variant, *sql_type, TextFormats::standard(), CastMode::Strict)?))
+                });
+                match cells.collect::<moulin_types::Result<Vec<_>>>() {
+                    Ok(cells) => rows.push(cells.join("|")),
+                    Err(error) => errors.push(error.to_string()),
+                }
+            }
+        }
+        let loaded = load(text, &options, &Shape::Members(targets));
+        let mut messages: Vec<_> = loaded.errors.iter().map(|error| error.split_once(' ').unwrap().1).collect();
+        messages.sort_unstable();
+        errors.sort_unstable();
+        prop_assert_eq!(loaded.rows, rows);
+        prop_assert_eq!(messages, errors);
     }
 }

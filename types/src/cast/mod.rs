@@ -55,7 +55,8 @@ pub fn cast_value(
     }
 }
 
-fn describe(
+/// The error for a value that fails a cast.
+pub fn describe(
     fault: ValueFault,
     value: &Value,
     from: SqlType,

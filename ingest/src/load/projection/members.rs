@@ -1,5 +1,5 @@
-//! A transform over a binary format that reads only named members of `$1`, such as `$1:a::int`, takes them
-//! straight from the file's columns. No record is built, and the other columns are not read.
+//! A transform that reads only named members of `$1`, such as `$1:a::int`, takes them straight from a binary
+//! file's columns or from JSON text. No record is built, and a binary file's other columns are not read.
 
 use std::ops::ControlFlow;
 

@@ -98,7 +98,7 @@ impl Wiring {
             Some((text, _)) => {
                 let filled = places.iter().zip(parse_select_list(text)?);
                 let exprs: Vec<_> = filled.filter_map(|(place, expr)| Some(((*place)?, expr))).collect();
-                match format.is_binary().then(|| Members::of(&exprs, table, alias)).flatten() {
+                match format.has_members().then(|| Members::of(&exprs, table, alias)).flatten() {
                     Some(members) => {
                         wire_members(table, &exprs, &members, &mut inputs, &mut sources)?;
                         (Shape::Members(members.targets), members.target_columns)
