@@ -85,6 +85,8 @@ pub struct Settings {
     pub javascript_call_ms: u64,
     /// The longest record that a file may hold.
     pub record_size_max: ByteSize,
+    /// Whether a load keeps a Parquet file's pages of free text as they are compressed.
+    pub adopt_parquet_pages: bool,
     /// How long a watched file must stay unchanged to count as whole, where its close cannot be seen.
     pub quiet_period_ms: u64,
     /// How long a request waits for its statement before the client is told to poll.
@@ -143,6 +145,7 @@ impl Default for Settings {
             script_memory: ByteSize::mib(512),
             javascript_call_ms: 30_000,
             record_size_max: ByteSize::mib(128),
+            adopt_parquet_pages: true,
             quiet_period_ms: 2_000,
             long_query_ms: 30_000,
             session_token_ms: 3_600_000,

@@ -38,6 +38,7 @@ const ENVIRONMENT_KEYS: &[&str] = &[
     "query_memory",
     "use_statistics",
     "record_size_max",
+    "adopt_parquet_pages",
     "quiet_period_ms",
     "script_memory",
     "javascript_call_ms",

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use moulin_types::{ColumnBuilder, Error, Result};
+use moulin_types::{ColumnBuilder, Error, Result, StoredPage};
 
 use crate::Block;
 
@@ -32,6 +32,8 @@ pub struct Decoded {
     pub rounded: Vec<(usize, u8)>,
     /// The most fields in any record of delimited text.
     pub fields_max: usize,
+    /// Pages of the file that may hold a whole column of the batch.
+    pub stored_pages: Vec<StoredPage>,
     origin: Origin,
     explain: Box<Explain>,
 }
@@ -92,6 +94,7 @@ impl Decoded {
             missing: Vec::new(),
             rounded: Vec::new(),
             fields_max: 0,
+            stored_pages: Vec::new(),
             origin: Origin::Text { block: block.clone(), extent: Box::new(extent) },
             explain: Box::new(explain),
         }
@@ -115,6 +118,7 @@ impl Decoded {
             missing: Vec::new(),
             rounded: Vec::new(),
             fields_max: 0,
+            stored_pages: Vec::new(),
             origin: Origin::Rows(Box::new(raw)),
             explain: Box::new(move |nth, _| Flaw {
                 at: 0,

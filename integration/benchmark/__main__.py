@@ -90,7 +90,7 @@ def race(dataset: Dataset, source: Path, options: argparse.Namespace) -> Standin
         with tempfile.TemporaryDirectory(prefix="output-", dir=source.parent) as output:
             job = Job(dataset, source, Path(output), options.threads, setting, options.binary)
             result = contestant.run_here(job) if options.check else contestant.run(job)
-        cost, run = result.cost, f"{source.name}, {contestant.name} {result.version} ({setting})"
+        cost, run = result.cost, f"{dataset.title}, {contestant.name} {result.version} ({setting})"
         figures = (
             f"{cost.stored_bytes / 1e6:.0f} MB stored, {cost.peak_resident_bytes / 2**20:.0f} MiB at most"
         )
@@ -104,12 +104,12 @@ def race(dataset: Dataset, source: Path, options: argparse.Namespace) -> Standin
     return standings
 
 
-def table_row(source: Path, standings: Standings) -> list[str]:
+def table_row(dataset: Dataset, source: Path, standings: Standings) -> list[str]:
     costs = {contestant: result.cost for contestant, result in standings.items()}
     ours, theirs = costs[MOULIN], costs.get(DUCKDB_TO_PARQUET)
     fastest_peer = min(cost.seconds for contestant, cost in costs.items() if contestant != MOULIN)
     return [
-        f"`{source.name}`",
+        f"`{dataset.title}`",
         f"{sum(path.stat().st_size for path in files_of(source)) / 1e6:.0f}",
         *(f"{costs[one].seconds:.2f}" if one in costs else "" for one in CONTESTANTS),
         f"**{fastest_peer / ours.seconds:.2f}x**",
@@ -128,7 +128,7 @@ def main() -> None:
     # Some engines start helper threads beyond their setting, so all are also held to the same cores.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
     rows = [
-        table_row(source, race(dataset, source, options))
+        table_row(dataset, source, race(dataset, source, options))
         for dataset, source in zip(datasets, sources, strict=True)
     ]
     if options.check:

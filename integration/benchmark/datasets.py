@@ -65,12 +65,18 @@ class Dataset:
     """They are written as `ODD_TIMESTAMP` says."""
     spoilt_column: str | None = None
     """Some rows have a word in place of this number, and are skipped."""
+    may_adopt: bool = True
+    """Whether Moulin may keep pages as the file has them."""
     into_variant: bool = False
     """Records are stored whole. The columns are then paths to check, with `__` between their keys."""
 
     @property
     def file_name(self) -> str:
         return self.name + ("-parts" if self.parts > 1 else "") + self.format.value + self.codec.value
+
+    @property
+    def title(self) -> str:
+        return self.file_name + ("" if self.may_adopt else ":no-adoption")
 
     @property
     def has_transform(self) -> bool:

@@ -92,6 +92,12 @@ SHAPES = {
     "TINY": number(3, 30, "FIXED_LEN_BYTE_ARRAY"),
     "MEASURE": plain("FLOAT", "DOUBLE", lambda rng, _: rng.choice([rng.gauss(), math.inf, 0.0])),
     "WITH_NAN": plain("FLOAT", "DOUBLE", lambda rng, _: rng.choice([rng.gauss(), math.nan])),
+    "PRICES": plain("NUMBER(9, 2)", "INT32", lambda rng, _: Decimal(rng.choice([-5, 99, 1_000_000]))),
+    "OWNERS": plain(
+        "INT", "INT64", lambda rng, row: rng.randrange(9 if row < 4000 else 10**6) * 10**11 + 10**10
+    ),
+    "RATING": plain("FLOAT", "DOUBLE", lambda rng, _: rng.randint(1, 10) / 2),
+    "STREETS": plain("VARCHAR", "BYTE_ARRAY", lambda rng, _: f"{rng.randrange(1500)} Long Acre Road"),
     "CONSTANT": plain("VARCHAR", "BYTE_ARRAY", lambda *_: "always the same value"),
     "FEW": plain("VARCHAR", "BYTE_ARRAY", lambda rng, _: rng.choice(WORDS)),
     "PROSE": plain("VARCHAR", "BYTE_ARRAY", prose),
@@ -200,6 +206,55 @@ def test_other_readers_see_the_input(client, server, inbox, tmp_path, rows, null
         assert sorted(seen) == list(range(rows))
     for path in paths:
         check_footer(pq.ParquetFile(path))
+
+
+@pytest.mark.parametrize(
+    ("options", "nullable", "column_type", "adopted"),
+    [
+        ({}, True, "VARCHAR", True),
+        ({"use_dictionary": False}, False, "VARCHAR", True),
+        ({"data_page_version": "2.0", "write_page_checksum": True}, True, "VARCHAR", True),
+        ({"compression": "zstd"}, True, "VARCHAR", False),
+        ({}, True, "VARCHAR(20)", False),
+    ],
+)
+def test_pages_of_free_text_are_adopted_unless_a_load_changes_them(
+    client, server, inbox, tmp_path, options, nullable, column_type, adopted
+):
+    rng, rows, bad_row = random.Random(1), 60_000, 45_000
+    # Too large to be held back as a small file.
+    texts = [
+        None if nullable and row % 7 == 0 else rng.randbytes(25).hex() + "é" * 250 for row in range(rows)
+    ]
+    ids = [None if row == bad_row else row for row in range(rows)]
+    schema = pa.schema([("id", pa.int64()), pa.field("text", pa.string(), nullable)])
+    source = inbox / "rows.parquet"
+    pq.write_table(pa.table([ids, texts], schema=schema), source, row_group_size=50_000, **options)
+    table = f"T{uuid.uuid4().hex.upper()}"
+    client.run(
+        f"CREATE TABLE {table} (id INT NOT NULL, text {column_type})",
+        f"CREATE STAGE inbox URL = 'file://{inbox}/'",
+        f"COPY INTO {table} FROM @inbox FILE_FORMAT = (TYPE = PARQUET)"
+        " MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = CONTINUE TRUNCATECOLUMNS = TRUE",
+    )
+
+    length = None if column_type == "VARCHAR" else 20
+    expected = [
+        (row, text and text[:length]) for row, text in zip(ids, texts, strict=True) if row is not None
+    ]
+    assert client.rows(f"SELECT * FROM {table} WHERE id % 997 = 0 ORDER BY id") == [
+        row for row in expected if row[0] % 997 == 0
+    ]
+    paths, _ = partitions(server, table, tmp_path)
+    for read in (pq.read_table, read_with_duckdb):
+        stored = pa.concat_tables(map(read, paths))
+        assert sorted(zip(cells(stored["ID"]), cells(stored["TEXT"]), strict=True)) == expected
+    for path in paths:
+        check_footer(pq.ParquetFile(path))
+    chunk = pq.ParquetFile(source).metadata.row_group(1).column(1)
+    end = (chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size
+    last_bytes = source.read_bytes()[end - 3000 : end]
+    assert any(last_bytes in path.read_bytes() for path in paths) == adopted
 
 
 def check_footer(file: pq.ParquetFile) -> None:

@@ -19,6 +19,7 @@ pub mod packed;
 pub mod parse;
 mod rows;
 mod sql_type;
+mod stored_page;
 #[cfg(test)]
 mod testing;
 mod text_formats;
@@ -37,6 +38,7 @@ pub use name::{ObjectName, quote_identifier, quote_text};
 pub use options::{OptionValue, Options};
 pub use rows::{ResultColumn, Rows};
 pub use sql_type::{SqlType, TimestampKind};
+pub use stored_page::StoredPage;
 pub use text_formats::{BinaryFormat, TextFormats};
 pub use value::{Timestamp, TypedValue, Value};
 pub use views::view_of;

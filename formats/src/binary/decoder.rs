@@ -196,6 +196,7 @@ impl BinaryDecoder {
         raw: impl Fn(u32) -> Result<Vec<u8>> + Send + Sync + 'static,
     ) -> Result<Decoded> {
         let mut arrays = Vec::with_capacity(self.targets.len());
+        let stored_pages = picked.columns.iter().flatten().filter_map(Values::stored_page).collect();
         for ((index, target), values) in self.targets.iter().enumerate().zip(picked.columns) {
             let array = match values {
                 Some(values) => self.fitter.fit(&values, rows, (index, target), &mut flaws)?,
@@ -214,6 +215,7 @@ impl BinaryDecoder {
         }
         let flaws = flaws.into_iter().map(|(record, (column, error))| (record, column, error)).collect();
         let mut decoded = Decoded::of_rows(batch, rows as u64, flaws, raw);
+        decoded.stored_pages = stored_pages;
         decoded.rounded = std::mem::take(&mut self.fitter.rounded);
         if self.names.as_ref().is_some_and(|names| names.is_matching) {
             (decoded.unmatched, decoded.missing) = (picked.unmatched, picked.missing);

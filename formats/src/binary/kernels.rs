@@ -191,7 +191,7 @@ fn is_utf8(bytes: &BinaryViewArray) -> bool {
     })
 }
 
-fn with_nulls(bytes: &BinaryViewArray, nulls: Nulls) -> BinaryViewArray {
+pub(super) fn with_nulls(bytes: &BinaryViewArray, nulls: Nulls) -> BinaryViewArray {
     assert!(nulls.as_ref().is_none_or(|nulls| nulls.len() == bytes.len()));
     // SAFETY: the views and buffers are those of a valid array, and the lengths agree.
     unsafe { BinaryViewArray::new_unchecked(bytes.views().clone(), bytes.data_buffers().to_vec(), nulls) }

@@ -47,13 +47,21 @@ pub(super) struct RangeReader {
     buffer: Vec<u8>,
     /// The part of the buffer that has been read and not yet taken.
     ready: Range<usize>,
+    /// The least that is read at a time.
+    pub read_bytes: usize,
 }
 
 impl RangeReader {
     pub fn new(file: &Arc<dyn ReadAt>, start: u64, length: u64) -> Result<Self> {
         let end = start.checked_add(length).filter(|end| *end <= file.size());
         let end = end.ok_or(Damage::Bad("it points past its own end"))?;
-        Ok(Self { file: Arc::clone(file), unread: start..end, buffer: Vec::new(), ready: 0..0 })
+        Ok(Self {
+            file: Arc::clone(file),
+            unread: start..end,
+            buffer: Vec::new(),
+            ready: 0..0,
+            read_bytes: READ_BYTES,
+        })
     }
 
     pub fn left(&self) -> usize {
@@ -63,7 +71,7 @@ impl RangeReader {
     /// At least `wanted` bytes, or all that are left.
     pub fn peek(&mut self, wanted: usize) -> Result<&[u8]> {
         if self.ready.len() < wanted.min(self.left()) {
-            let length = wanted.max(READ_BYTES).min(self.left());
+            let length = wanted.max(self.read_bytes).min(self.left());
             self.buffer.copy_within(self.ready.clone(), 0);
             self.ready = 0..self.ready.len();
             self.buffer.resize(self.buffer.len().max(length), 0);
@@ -78,6 +86,16 @@ impl RangeReader {
             }
         }
         Ok(&self.buffer[self.ready.clone()])
+    }
+
+    pub fn skip(&mut self, length: usize) -> Result<()> {
+        if length > self.left() {
+            return Err(Damage::Short.into());
+        }
+        let buffered = length.min(self.ready.len());
+        self.ready.start += buffered;
+        self.unread.start += (length - buffered) as u64;
+        Ok(())
     }
 
     pub fn take(&mut self, length: usize) -> Result<&[u8]> {

@@ -55,7 +55,12 @@ pub(super) fn objects_of(records: &dyn Records, columns: &[usize]) -> Result<Val
 
 impl Limits {
     pub(super) fn block_rows(self, bytes_per_row: usize) -> usize {
-        (BLOCK_BYTES_MAX / bytes_per_row.max(1)).min(self.block_bytes / 16).clamp(1, BLOCK_ROWS_MAX)
+        self.page_rows_max(bytes_per_row).min(BLOCK_ROWS_MAX)
+    }
+
+    /// The most rows of a block that follows a page.
+    pub(super) fn page_rows_max(self, bytes_per_row: usize) -> usize {
+        (BLOCK_BYTES_MAX / bytes_per_row.max(1)).min(self.block_bytes / 16).max(1)
     }
 
     /// The most that one block's values may take.

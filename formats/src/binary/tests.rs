@@ -4,9 +4,9 @@ use std::io::Cursor;
 use std::sync::Arc;
 
 use ::parquet::arrow::ArrowWriter;
-use ::parquet::basic::Encoding;
+use ::parquet::basic::{Compression, Encoding};
 use ::parquet::file::properties::{WriterProperties, WriterVersion};
-use arrow::array::{ArrayRef, Int64Array, ListArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array, ListArray, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
 use moulin_types::variant::{JsonStyle, VariantColumn, VariantWriter, to_json};
 use moulin_types::{SqlType, TextFormats, TimestampKind};
@@ -40,7 +40,7 @@ fn expected(rows: &[Row]) -> Vec<String> {
     rows.iter().map(|(a, b, c)| json!({"a": a, "b": b, "c": c}).to_string()).collect()
 }
 
-/// `style` picks among dictionaries, page versions and encodings.
+/// `style` picks among dictionaries, page versions, encodings and codecs.
 fn parquet_file(rows: &[Row], style: u8, page_rows: usize, group_rows: usize) -> Vec<u8> {
     let columns: [(_, ArrayRef); 3] = [
         ("a", Arc::new(Int64Array::from_iter(rows.iter().map(|row| row.0)))),
@@ -64,6 +64,12 @@ fn parquet_file(rows: &[Row], style: u8, page_rows: usize, group_rows: usize) ->
         properties = properties
             .set_column_encoding("a".into(), Encoding::BYTE_STREAM_SPLIT)
             .set_column_encoding("b".into(), Encoding::DELTA_LENGTH_BYTE_ARRAY);
+    }
+    if style & 8 != 0 {
+        properties = properties.set_compression(Compression::SNAPPY);
+    }
+    if style & 12 == 8 {
+        properties = properties.set_column_encoding("b".into(), Encoding::PLAIN);
     }
     let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
     writer.write(&batch).unwrap();
@@ -170,9 +176,34 @@ proptest! {
 
     #[test]
     fn parquet_rows_do_not_depend_on_pages_groups_or_blocks(
-        rows in rows(), style in 0..8u8, page_rows in 1..50usize, group_rows in 1..200usize, block_bytes in 1..2000usize,
+        rows in rows(), style in 0..16u8, page_rows in 1..50usize, group_rows in 1..200usize, block_bytes in 1..2000usize,
     ) {
         prop_assert_eq!(read(&parquet_file(&rows, style, page_rows, group_rows), "PARQUET", block_bytes)?, expected(&rows));
+    }
+
+    /// The reference is the `snap` crate and the specification of PLAIN.
+    #[test]
+    fn a_stored_page_is_the_values_of_its_block(
+        texts in vec(option::weighted(0.9, "[abé]{8,30}"), 60..150), is_v2: bool, page_rows in 20..50usize, wanted in 0..3usize,
+    ) {
+        let rows: Vec<Row> = texts.into_iter().map(|text| (None, text.map(|text| text.repeat(3)), None)).collect();
+        let format = format(&[("TYPE", "PARQUET")]);
+        let mut splitter = split(&parquet_file(&rows, 8 + 2 * u8::from(is_v2), page_rows, 1000), &format, 1 << 20)?;
+        let shape = Shape::Members(vec![Target { name: "b".into(), sql_type: SqlType::TEXT, nullable: true }]);
+        // The blocks before it are dropped unread.
+        let Some(block) = std::iter::from_fn(|| splitter.next_block().unwrap()).nth(wanted) else { return Ok(()) };
+        let decoded = Decoder::new(&format, &shape, TextFormats::standard())?.decode(&block)?;
+        let rows = rows.chunks(page_rows).nth(wanted).unwrap();
+        let (column, texts) = (decoded.batch.column(0), rows.iter().map(|row| row.1.as_deref()));
+        prop_assert!(column.as_string_view().iter().eq(texts.clone()));
+        if rows.len() == page_rows {
+            let [page] = &decoded.stored_pages[..] else { panic!("no stored page") };
+            prop_assert!(page.holds(column) && !page.holds(&column.slice(1, rows.len() - 1)) && page.has_levels != is_v2);
+            let plain = snap::raw::Decoder::new().decompress_vec(&page.bytes)?;
+            let values = texts.flatten().flat_map(|text| [&(text.len() as u32).to_le_bytes(), text.as_bytes()].concat());
+            let levels = if is_v2 { 0 } else { 4 + usize::from(plain[0]) };
+            prop_assert_eq!((plain.len(), &plain[levels..]), (page.plain_bytes, &Vec::from_iter(values)[..]));
+        }
     }
 
     #[test]
@@ -181,7 +212,7 @@ proptest! {
     }
 
     #[test]
-    fn damage_is_a_fault_of_the_file_and_no_panic(rows in rows(), style in 0..8u8, damage in vec(any::<(prop::sample::Index, u8)>(), 5)) {
+    fn damage_is_a_fault_of_the_file_and_no_panic(rows in rows(), style in 0..16u8, damage in vec(any::<(prop::sample::Index, u8)>(), 5)) {
         for (type_name, file) in [("PARQUET", parquet_file(&rows, style, 20, 100)), ("AVRO", avro_file(&rows, 50))] {
             for (at, byte) in &damage {
                 let mut file = file.clone();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
-use moulin_types::SqlType;
+use moulin_types::{SqlType, StoredPage};
 
 use super::avro::Datums;
 use super::meaning::Meaning;
@@ -82,6 +82,11 @@ impl Values {
             Kind::Scalars(_, Stored::Bytes(bytes)) if !self.is_null(row) => Some(bytes.value(row)),
             _ => None,
         }
+    }
+
+    pub(super) fn stored_page(&self) -> Option<StoredPage> {
+        let Kind::Scalars(_, Stored::Bytes(strings)) = &self.kind else { return None };
+        strings.page.as_deref().cloned()
     }
 
     /// See [`Meaning::for_column`].

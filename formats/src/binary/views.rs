@@ -1,7 +1,10 @@
 //! Strings as Arrow views into the pages and blocks that hold them.
 
+use std::sync::Arc;
+
 use arrow::array::BinaryViewArray;
 use arrow::buffer::{Buffer, NullBuffer};
+use moulin_types::StoredPage;
 
 use super::values::spread;
 use super::wire::{self, Damage, Parsed};
@@ -33,6 +36,7 @@ pub(super) struct Strings {
     pub array: BinaryViewArray,
     /// If so, no value needs to be checked for UTF-8.
     pub is_ascii: bool,
+    pub page: Option<Arc<StoredPage>>,
 }
 
 /// Adds views of one buffer.
@@ -107,7 +111,7 @@ impl Views {
         // only between columns whose buffers have the same numbers.
         let array =
             unsafe { BinaryViewArray::new_unchecked(spread(self.views, nulls).into(), self.buffers, None) };
-        Strings { array, is_ascii }
+        Strings { array, is_ascii, page: None }
     }
 }
 

@@ -109,12 +109,18 @@ pub struct Loader {
     store: Arc<Store>,
     crew: Arc<Crew>,
     record_bytes_max: usize,
+    adopts_pages: bool,
 }
 
 impl Loader {
     pub fn new(store: Arc<Store>, settings: &Settings) -> Self {
         let record_bytes_max = usize::try_from(settings.record_size_max.as_u64()).unwrap_or(usize::MAX);
-        Self { store, crew: Arc::new(Crew::new(settings.threads)), record_bytes_max }
+        Self {
+            store,
+            crew: Arc::new(Crew::new(settings.threads)),
+            record_bytes_max,
+            adopts_pages: settings.adopt_parquet_pages,
+        }
     }
 
     /// Reads what is new in the files and writes its partitions. Blocks.

@@ -7,9 +7,9 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
-use moulin_formats::{Block, Decoded, Decoder, Splitter};
+use moulin_formats::{BadRecord, Block, Decoded, Decoder, Splitter};
 use moulin_storage::partition::NewPartition;
-use moulin_types::{Error, Result};
+use moulin_types::{Error, Result, StoredPage};
 use parking_lot::Mutex;
 
 use super::crew::Recruit;
@@ -27,6 +27,8 @@ pub(super) const HELD_BYTES_MAX: u64 = 16 << 20;
 /// A file this long is not even tried as a small one, and each such share of it is worth a thread.
 const SHARE_BYTES: u64 = 8 << 20;
 const DECODED_VALUE_BYTES: u64 = 16;
+/// Where every bad record is kept, a worker words this many of their errors before it waits for its turn.
+const EXPLAINED_AHEAD_MAX: usize = 4096;
 
 pub(super) enum Output {
     Held(Vec<RecordBatch>),
@@ -47,6 +49,9 @@ pub(super) struct Scanned {
     pub notes: Option<Box<ReplayNotes>>,
     pub drift: Drift,
 }
+
+/// A block's good rows, and the pages of the file that a partition may adopt for them.
+type GoodRows = (RecordBatch, Vec<StoredPage>);
 
 #[derive(Default)]
 struct Findings {
@@ -160,7 +165,7 @@ impl<'a> Scan<'a> {
         let (mut batches, mut left) = (Vec::new(), wanted);
         while left > 0
             && self.findings.lock().first_bad.is_none()
-            && let Some(batch) = self.next_rows(decoder)?
+            && let Some((batch, _)) = self.next_rows(decoder)?
         {
             let rows = left.min(batch.num_rows() as u64);
             batches.push(batch.slice(0, rows as usize));
@@ -178,7 +183,7 @@ impl<'a> Scan<'a> {
     fn hold_all(&self, decoder: &mut Decoder, held: &mut Vec<RecordBatch>) -> Result<bool> {
         let mut values = 0;
         while self.text_bytes.load(Relaxed) + values * DECODED_VALUE_BYTES < HELD_BYTES_MAX {
-            let Some(batch) = self.next_rows(decoder)? else { return Ok(true) };
+            let Some((batch, _)) = self.next_rows(decoder)? else { return Ok(true) };
             values += (batch.num_rows() * batch.num_columns()) as u64;
             held.push(batch);
         }
@@ -195,10 +200,15 @@ impl<'a> Scan<'a> {
         let mut held = held.into_iter();
         loop {
             call_for_help();
-            let next = if let Some(batch) = held.next() { Some(batch) } else { self.next_rows(decoder)? };
+            let next = if let Some(batch) = held.next() {
+                Some((batch, Vec::new()))
+            } else {
+                self.next_rows(decoder)?
+            };
             match next {
                 Some(_) if self.doomed.load(Relaxed) || self.run.plan.validation.is_some() => {}
-                Some(batch) => writer.write(&batch)?,
+                Some((batch, pages)) if self.run.adopts_pages => writer.write_adopting(&batch, &pages)?,
+                Some((batch, _)) => writer.write(&batch)?,
                 None if self.doomed.load(Relaxed) => return Ok(Vec::new()),
                 None => return writer.finish(),
             }
@@ -215,7 +225,7 @@ impl<'a> Scan<'a> {
     }
 
     /// The good rows of the next block that no other worker has taken.
-    fn next_rows(&self, decoder: &mut Decoder) -> Result<Option<RecordBatch>> {
+    fn next_rows(&self, decoder: &mut Decoder) -> Result<Option<GoodRows>> {
         self.run.check_wanted(self.file_index)?;
         let (index, next) = {
             let mut source = self.source.lock();
@@ -230,7 +240,7 @@ impl<'a> Scan<'a> {
             (source.blocks_taken - 1, next)
         };
         match next.and_then(|block| self.convert(decoder, index, &block)) {
-            Ok(batch) => Ok(Some(batch)),
+            Ok(rows) => Ok(Some(rows)),
             Err(error) if is_fault_of_file(&error) => {
                 self.stop();
                 keep_earliest(&mut self.findings.lock().breakage, index, error);
@@ -240,7 +250,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn convert(&self, decoder: &mut Decoder, index: u64, block: &Block) -> Result<RecordBatch> {
+    fn convert(&self, decoder: &mut Decoder, index: u64, block: &Block) -> Result<GoodRows> {
         let table = self.run.table;
         let mut turn = self.positions.turn(index);
         let decoded = decoder.decode(block)?;
@@ -256,28 +266,39 @@ impl<'a> Scan<'a> {
         let records_before = if table.uses(Metadata::RowNumber) { turn.start().records } else { 0 };
         let converted = table.convert(&decoded, Provenance::Block { facts: &self.facts, records_before })?;
         if converted.bad_count() > 0 || !drift.is_empty() {
+            let mut bad = converted.bad();
+            let ahead = if self.run.plan.on_error == OnError::Continue { EXPLAINED_AHEAD_MAX } else { 0 };
+            let explained: Vec<_> = bad.by_ref().take(ahead).collect();
             // Waiting for the earlier blocks keeps rejects and new columns in the file's order.
             let start = turn.start();
             let mut findings = self.findings.lock();
             findings.drift.merge(drift)?;
-            self.note_bad_records(&mut findings, index, start, &decoded, &converted)?;
+            self.note_bad_records(
+                &mut findings,
+                index,
+                start,
+                &decoded,
+                &converted,
+                explained.into_iter().chain(bad),
+            )?;
         }
         drop(turn);
         self.run.account_for(block_bytes)?;
-        Ok(converted.rows)
+        Ok((converted.rows, decoded.stored_pages.clone()))
     }
 
-    fn note_bad_records(
+    fn note_bad_records<'b>(
         &self,
         findings: &mut Findings,
         block: u64,
         start: Position,
         decoded: &Decoded,
         converted: &Converted,
+        bad_records: impl Iterator<Item = Result<BadRecord<'b>>>,
     ) -> Result<()> {
         let (table, on_error) = (self.run.table, self.run.plan.on_error);
         let before = findings.bad_records;
-        for bad in converted.bad() {
+        for bad in bad_records {
             let bad = bad?;
             let place = Some(Place::in_file(&bad, start, !table.format().is_binary()));
             findings.bad_records += 1;

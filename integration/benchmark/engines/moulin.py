@@ -5,7 +5,7 @@ import subprocess
 from benchmark.datasets import Dataset, Format, Kind
 from benchmark.job import Job, Result, measure
 from benchmark.summary import paths_as_columns, summarize
-from harness import Server
+from harness import Server, eventually
 
 TYPES = {
     Kind.BIGINT: "BIGINT",
@@ -54,8 +54,11 @@ def load(job: Job, stage: str | None = None) -> Result:
     """`stage` gives the options of another stage than the file's folder."""
     copy = copy_statement(job.dataset)
     table = paths_as_columns(job.dataset, "loaded", lambda path, kind: f"record:{path}::{TYPES[kind]}")
-    threads = {"MOULIN_THREADS": str(job.threads)}
-    server = Server(job.moulin_binary, job.output / "data", job.source.parent, job.output / "log", threads)
+    settings = {
+        "MOULIN_THREADS": str(job.threads),
+        "MOULIN_ADOPT_PARQUET_PAGES": str(job.dataset.may_adopt).lower(),
+    }
+    server = Server(job.moulin_binary, job.output / "data", job.source.parent, job.output / "log", settings)
     server.start()
     try:
         with server.connect() as client:
@@ -63,6 +66,8 @@ def load(job: Job, stage: str | None = None) -> Result:
             client.rows("CREATE STAGE source URL = %s", [f"file://{job.source.parent}/"])
             if stage:
                 client.run(f"ALTER STAGE source SET {stage}")
+            # A new server sets some disk space aside, which is no part of a load.
+            eventually((server.data_dir / "ballast").exists, True)
             cost = measure(lambda: client.run(copy), server.data_dir, server.process.pid)
             summary = summarize(job.dataset, table, lambda sql: client.rows(sql)[0])
     finally:

@@ -8,7 +8,7 @@ use arrow::datatypes::{
     TimestampMicrosecondType, ToByteSlice,
 };
 use moulin_types::form::unpack_tz;
-use moulin_types::{Error, Form, Result, SqlType, Timestamp, TimestampKind};
+use moulin_types::{Error, Form, Result, SqlType, StoredPage, Timestamp, TimestampKind};
 use parquet::basic::Encoding;
 use parquet::file::statistics::Statistics;
 
@@ -21,6 +21,7 @@ use super::shredded::VariantEncoder;
 use super::stats::{Bounds, ColumnStats};
 use super::strings::{StringEncoder, StringScratch};
 use super::views::Views;
+use super::words::WordDictionary;
 use crate::Column;
 
 /// Working memory that all of a writer's columns share.
@@ -50,6 +51,7 @@ pub(super) enum ColumnEncoder {
     Float {
         chunk: Chunk,
         range: Range,
+        dictionary: WordDictionary,
     },
     Date(IntegerEncoder),
     Time(IntegerEncoder),
@@ -67,7 +69,9 @@ impl ColumnEncoder {
                 values: IntegerEncoder::default(),
                 width: Width::for_digits(scale).max(Width::Int64),
             },
-            SqlType::Float => Self::Float { chunk: Chunk::default(), range: None },
+            SqlType::Float => {
+                Self::Float { chunk: Chunk::default(), range: None, dictionary: WordDictionary::default() }
+            }
             SqlType::Date => Self::Date(IntegerEncoder::default()),
             SqlType::Time { .. } => Self::Time(IntegerEncoder::default()),
             SqlType::Timestamp { kind, .. } => Self::Timestamp(Box::new(TimestampEncoder {
@@ -110,8 +114,24 @@ impl ColumnEncoder {
         match self {
             Self::Text(encoder) | Self::Binary(encoder) => encoder.memory_bytes(),
             Self::Variant(encoder) => encoder.memory_bytes(),
-            _ => 0,
+            Self::Number { values, .. } | Self::Date(values) | Self::Time(values) => {
+                values.dictionary.memory_bytes()
+            }
+            Self::Float { dictionary, .. } => dictionary.memory_bytes(),
+            Self::Timestamp(encoder) => encoder.micros.dictionary.memory_bytes(),
+            Self::Boolean { .. } => 0,
         }
+    }
+
+    /// Adds the rows of `page`, which [holds](StoredPage::holds) the next values of this column.
+    pub fn adopt(&mut self, page: &StoredPage, pages: &mut Pages, scratch: &mut Scratch) -> Result<()> {
+        let (Self::Text(encoder) | Self::Binary(encoder)) = self else {
+            return Err(Error::internal("only text and bytes have stored pages"));
+        };
+        let presence = Presence::new(page.values.len(), page.values.nulls());
+        let views = presence.values(page.values.views(), &mut scratch.views);
+        encoder.adopt(&Views::new(views, page.values.data_buffers()), presence, page, pages);
+        Ok(())
     }
 
     /// Adds a page to each leaf. The array is of the column's type and within its width.
@@ -129,14 +149,17 @@ impl ColumnEncoder {
                 pages.add(chunk, presence, Encoding::PLAIN, |out| pack::bitmap(&bits, out));
             }
             Self::Number { values, width } => write_numbers(values, *width, array, presence, pages, scratch),
-            Self::Float { chunk, range } => {
+            Self::Float { chunk, range, dictionary } => {
                 let values =
                     presence.values(array.as_primitive::<Float64Type>().values(), &mut scratch.floats);
                 let (min, max) = pack::min_max(values, |value| float_key(value.to_bits() as i64));
                 *range = union(*range, Some((min.into(), max.into())));
-                pages.add(chunk, presence, Encoding::PLAIN, |out| {
-                    out.extend_from_slice(values.to_byte_slice())
-                });
+                match dictionary.encode(values, |value| value.to_bits() as i64, || 64, &mut pages.codes) {
+                    Some(entries) => pages.add_codes(chunk, presence, entries),
+                    None => pages.add(chunk, presence, Encoding::PLAIN, |out| {
+                        out.extend_from_slice(values.to_byte_slice())
+                    }),
+                }
             }
             Self::Date(days) => {
                 let values = presence.values(array.as_primitive::<Date32Type>().values(), &mut scratch.days);
@@ -200,12 +223,12 @@ impl ColumnEncoder {
                     values.range.is_some_and(|(min, max)| min < i64::MIN.into() || max > i64::MAX.into());
                 contents.leaves.push(values.finish(width));
             }
-            Self::Float { chunk, range } => {
+            Self::Float { chunk, range, dictionary } => {
                 let range = float_range(range);
                 stats.bounds = range.map(|(min, max)| Bounds::Float(min.to_bits(), max.to_bits()));
                 let (min, max) = range.unzip();
                 let statistics = Statistics::double(min, max, None, Some(nulls), false);
-                contents.leaves.push(Leaf { chunk, dictionary: None, statistics });
+                contents.leaves.push(Leaf { chunk, dictionary: dictionary.into_page(8), statistics });
             }
             Self::Timestamp(encoder) => {
                 let TimestampEncoder { zoned, micros, nanos, offsets, range } = *encoder;

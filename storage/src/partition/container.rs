@@ -23,6 +23,8 @@ use super::snappy::Compressor;
 pub(super) const CHUNK_HASHES_KEY: &str = "moulin.chunk_hashes";
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
+/// A smaller dictionary is not worth decompressing for each query.
+const COMPRESSED_DICTIONARY_BYTES_MIN: usize = 16 << 10;
 const FORMAT_VERSION: i32 = 2;
 const CREATED_BY: &str = concat!("moulin version ", env!("CARGO_PKG_VERSION"));
 
@@ -64,9 +66,17 @@ pub(super) fn write(
         TrackedWrite::new(Hashing { out, hasher: Xxh3Default::new(), of_page: Xxh3Default::new() });
     let mut columns = Vec::with_capacity(contents.leaves.len());
     let (mut hashes, mut directories) = (String::new(), Vec::new());
+    let mut compressor = Compressor::default();
     for (leaf, descriptor) in contents.leaves.into_iter().zip(schema.columns()) {
         let mut directory = Vec::new();
-        columns.push(write_chunk(leaf, descriptor.clone(), buffer, &mut sink, &mut directory)?);
+        columns.push(write_chunk(
+            leaf,
+            descriptor.clone(),
+            buffer,
+            &mut sink,
+            &mut directory,
+            &mut compressor,
+        )?);
         directories.push(directory);
         hashes += &format!("{:016x}", sink.inner().hasher.digest());
         sink.inner_mut().hasher.reset();
@@ -108,9 +118,10 @@ fn write_chunk(
     buffer: &Bytes,
     sink: &mut TrackedWrite<Hashing>,
     directory: &mut Vec<u8>,
+    compressor: &mut Compressor,
 ) -> Result<ColumnChunkMetaData> {
     let position = |sink: &TrackedWrite<Hashing>| (MAGIC.len() + sink.bytes_written()) as i64;
-    let compressed = leaf.chunk.pages.iter().any(|page| page.raw_bytes.is_some());
+    let mut compressed = leaf.chunk.pages.iter().any(|page| page.raw_bytes.is_some());
     let start = position(sink);
     let mut encodings = vec![Encoding::RLE];
     let mut uncompressed_size = 0;
@@ -131,7 +142,7 @@ fn write_chunk(
     let dictionary_offset = leaf.dictionary.is_some().then_some(start);
     if let Some(dictionary) = leaf.dictionary {
         encodings.push(Encoding::PLAIN);
-        write_page(sink, dictionary_page(dictionary, compressed), [0, 0], None)?;
+        write_page(sink, dictionary_page(dictionary, &mut compressed, compressor), [0, 0], None)?;
     }
     let data_offset = position(sink);
     for entry in &leaf.chunk.pages {
@@ -153,13 +164,23 @@ fn write_chunk(
         .build()
 }
 
-/// Unlike a data page, a dictionary page cannot opt out of its chunk's compression.
-fn dictionary_page(dictionary: DictionaryPage, compressed: bool) -> CompressedPage {
-    let DictionaryPage { mut bytes, entries } = dictionary;
-    let raw_bytes = bytes.len();
-    if compressed {
-        Compressor::default().compress(&std::mem::take(&mut bytes), &mut bytes);
+/// Unlike a data page, a dictionary page cannot opt out of its chunk's compression. A large one may turn it on.
+fn dictionary_page(
+    dictionary: DictionaryPage,
+    compressed: &mut bool,
+    compressor: &mut Compressor,
+) -> CompressedPage {
+    let (DictionaryPage { bytes: raw, entries }, mut smaller) = (dictionary, Vec::new());
+    let raw_bytes = raw.len();
+    if *compressed {
+        compressor.compress(&raw, &mut smaller);
+    } else if raw_bytes >= COMPRESSED_DICTIONARY_BYTES_MIN {
+        // A sample spares the work on values that do not compress, such as UUIDs.
+        *compressed = compressor
+            .compress_if_worthwhile(&raw[..COMPRESSED_DICTIONARY_BYTES_MIN], &mut Vec::new())
+            && compressor.compress_if_worthwhile(&raw, &mut smaller);
     }
+    let bytes = if *compressed { smaller } else { raw };
     let page = Page::DictionaryPage {
         buf: bytes.into(),
         num_values: entries,

@@ -1,19 +1,11 @@
 //! Dictionary encoding of text and bytes, for as long as it pays.
 //!
-//! Short values are compared as a pair of integers, and the table is kept sparse, so that finding a known
-//! value takes no branch that depends on which value it is.
+//! Short values are compared as a pair of integers.
 
-use std::hash::BuildHasher;
-
-use foldhash::fast::RandomState;
-
+use super::codes::{CODES_MAX, Codes, Vacancy};
 use super::views::Views;
 
-const ENTRIES_MAX: usize = 1 << 15;
-const BYTES_MAX: usize = 1 << 20;
-const SLOTS_MIN: usize = 256;
-const SLOTS_PER_ENTRY: usize = 8;
-const EMPTY: u16 = u16::MAX;
+const BYTES_MAX: usize = 4 << 20;
 /// Values up to this long are their own key.
 const KEY_BYTES_MAX: usize = 31;
 
@@ -26,10 +18,7 @@ pub(super) struct Dictionary {
     page: Vec<u8>,
     /// Where each entry ends in `page`.
     ends: Vec<u32>,
-    keys: Vec<Key>,
-    /// Codes, placed by their key's hash with linear probing. The length is a power of two.
-    slots: Vec<u16>,
-    hasher: RandomState,
+    table: Codes<Key>,
     values_seen: usize,
 }
 
@@ -39,7 +28,7 @@ impl Dictionary {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.page.len() + size_of_val(&*self.ends) + size_of_val(&*self.keys) + size_of_val(&*self.slots)
+        self.page.len() + size_of_val(&*self.ends) + self.table.memory_bytes()
     }
 
     pub fn entry(&self, code: usize) -> &[u8] {
@@ -55,14 +44,20 @@ impl Dictionary {
     pub fn encode(&mut self, views: &Views, codes: &mut Vec<u32>) -> bool {
         let known = self.len();
         self.values_seen += views.len();
-        self.slots.resize(self.slots.len().max(SLOTS_MIN), EMPTY);
+        self.table.prepare();
         codes.resize(views.len(), 0);
-        if self.assign_codes(views, codes).is_some() && self.len() * 32 <= self.values_seen * 31 {
+        if self.assign_codes(views, codes).is_some() && self.pays(self.len() - known, views.len()) {
             return true;
         }
         let (page, ends) = (self.page[..self.start(known)].to_vec(), self.ends[..known].to_vec());
         *self = Self { page, ends, ..Self::default() };
         false
+    }
+
+    /// The first values are all new, so a dictionary need show little until it is large.
+    fn pays(&self, added: usize, page_values: usize) -> bool {
+        let is_large = self.len() > CODES_MAX / 2 || self.page.len() > BYTES_MAX / 4;
+        if is_large { added * 2 <= page_values } else { self.len() * 32 <= self.values_seen * 31 }
     }
 
     fn assign_codes(&mut self, views: &Views, codes: &mut [u32]) -> Option<()> {
@@ -81,7 +76,7 @@ impl Dictionary {
                 self.code(short_key(views.from(row), len), views, row, false)?
             } else {
                 if view != last_long.0 {
-                    let key = (self.hasher.hash_one(views.value(row)).into(), u128::MAX);
+                    let key = (self.table.hash(views.value(row)).into(), u128::MAX);
                     last_long = (view, self.code(key, views, row, true)?);
                 }
                 last_long.1
@@ -92,47 +87,21 @@ impl Dictionary {
 
     #[inline(always)]
     fn code(&mut self, key: Key, views: &Views, row: usize, hashed: bool) -> Option<u32> {
-        let mut slot = self.hasher.hash_one(key) as usize;
-        loop {
-            slot &= self.slots.len() - 1;
-            let code = usize::from(self.slots[slot]);
-            match self.keys.get(code) {
-                Some(&known) if known == key && (!hashed || self.entry(code) == views.value(row)) => {
-                    return Some(code as u32);
-                }
-                Some(_) => slot += 1,
-                None => return self.insert(slot, key, views.value(row)),
-            }
+        match self.table.find(key, |code| !hashed || self.entry(code) == views.value(row)) {
+            Ok(code) => Some(code),
+            Err(vacancy) => self.insert(vacancy, key, views.value(row)),
         }
     }
 
     #[cold]
-    fn insert(&mut self, slot: usize, key: Key, value: &[u8]) -> Option<u32> {
-        let code = self.len();
-        if code == ENTRIES_MAX || self.page.len() + value.len() > BYTES_MAX {
+    fn insert(&mut self, vacancy: Vacancy, key: Key, value: &[u8]) -> Option<u32> {
+        if self.len() == CODES_MAX || self.page.len() + value.len() > BYTES_MAX {
             return None;
         }
         self.page.extend((value.len() as u32).to_le_bytes());
         self.page.extend_from_slice(value);
         self.ends.push(self.page.len() as u32);
-        self.keys.push(key);
-        self.slots[slot] = code as u16;
-        if self.len() * SLOTS_PER_ENTRY > self.slots.len() {
-            self.grow();
-        }
-        Some(code as u32)
-    }
-
-    fn grow(&mut self) {
-        self.slots = vec![EMPTY; self.slots.len() * 4];
-        let mask = self.slots.len() - 1;
-        for (code, key) in self.keys.iter().enumerate() {
-            let mut slot = self.hasher.hash_one(key) as usize & mask;
-            while self.slots[slot] != EMPTY {
-                slot = (slot + 1) & mask;
-            }
-            self.slots[slot] = code as u16;
-        }
+        Some(self.table.insert(vacancy, key))
     }
 
     fn start(&self, code: usize) -> usize {

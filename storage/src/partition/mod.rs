@@ -6,6 +6,7 @@
 
 mod bucket;
 mod cache;
+mod codes;
 mod column;
 mod container;
 mod decode;
@@ -29,6 +30,7 @@ mod stats;
 mod strings;
 mod unpack;
 mod views;
+mod words;
 mod writer;
 
 use std::ops::Range;

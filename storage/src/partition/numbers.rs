@@ -7,6 +7,7 @@ use parquet::file::statistics::Statistics;
 use super::container::Leaf;
 use super::pack;
 use super::page::{Chunk, Pages, Presence};
+use super::words::{WordDictionary, packed_bits};
 
 /// How a leaf's integers are stored. Each holds all the decimal digits that its bytes can.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +73,7 @@ pub(super) fn union(left: Range, right: Range) -> Range {
 pub(super) struct IntegerEncoder {
     pub chunk: Chunk,
     pub range: Range,
+    pub dictionary: WordDictionary,
 }
 
 impl IntegerEncoder {
@@ -79,7 +81,12 @@ impl IntegerEncoder {
     pub fn write<T: Copy + Into<i64>>(&mut self, values: &[T], presence: Presence, pages: &mut Pages) {
         let range = range_of(values);
         self.range = union(self.range, range);
-        pages.add(&mut self.chunk, presence, Encoding::DELTA_BINARY_PACKED, |out| pack::delta(values, out));
+        match self.dictionary.encode(values, Into::into, || packed_bits(values), &mut pages.codes) {
+            Some(entries) => pages.add_codes(&mut self.chunk, presence, entries),
+            None => pages.add(&mut self.chunk, presence, Encoding::DELTA_BINARY_PACKED, |out| {
+                pack::delta(values, out)
+            }),
+        }
         if let Some(page) = self.chunk.pages.last_mut() {
             page.bounds = range.map(|(min, max)| (min as i64, max as i64));
         }
@@ -113,6 +120,7 @@ impl IntegerEncoder {
             }
             _ => Statistics::int64(min.map(|min| min as i64), max.map(|max| max as i64), None, nulls, false),
         };
-        Leaf { chunk: self.chunk, dictionary: None, statistics }
+        let dictionary = self.dictionary.into_page(if width == Width::Int32 { 4 } else { 8 });
+        Leaf { chunk: self.chunk, dictionary, statistics }
     }
 }

@@ -154,7 +154,7 @@ fn pack_words<T: Copy, const N: usize>(values: &[T], bits: impl Fn(T) -> u64, wi
     }
 }
 
-fn bit_width(value: u64) -> u32 {
+pub(super) fn bit_width(value: u64) -> u32 {
     u64::BITS - value.leading_zeros()
 }
 

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use bytes::Bytes;
+use moulin_types::StoredPage;
 use parquet::basic::Encoding;
 use parquet::column::page::{CompressedPage, Page};
 
@@ -31,6 +32,11 @@ impl<'a> Presence<'a> {
 
     pub fn with_levels(self, levels: &'a [u8]) -> Self {
         Self { levels: Some(levels), ..self }
+    }
+
+    /// The rows, and those of them that are NULL.
+    fn counts(self) -> (u32, u32) {
+        (self.rows as u32, self.nulls.map_or(0, NullBuffer::null_count) as u32)
     }
 
     /// The values that are not NULL, which are all that Parquet stores.
@@ -65,7 +71,8 @@ pub(super) struct Chunk {
 
 pub(super) struct PageEntry {
     bytes: Range<usize>,
-    level_bytes: usize,
+    /// `None` in a version 1 page, which compresses its levels with its values.
+    level_bytes: Option<usize>,
     /// The size of the values before compression, if they are compressed.
     pub raw_bytes: Option<usize>,
     pub rows: u32,
@@ -76,24 +83,39 @@ pub(super) struct PageEntry {
 
 impl PageEntry {
     pub fn page(&self, buffer: &Bytes) -> CompressedPage {
+        let buf = buffer.slice(self.bytes.clone());
+        let plain_bytes = self.raw_bytes.map_or(buf.len(), |raw| self.level_bytes.unwrap_or(0) + raw);
+        let Some(level_bytes) = self.level_bytes else {
+            let page = Page::DataPage {
+                buf,
+                num_values: self.rows,
+                encoding: self.encoding,
+                def_level_encoding: Encoding::RLE,
+                rep_level_encoding: Encoding::RLE,
+                statistics: None,
+            };
+            return CompressedPage::new(page, plain_bytes);
+        };
         let page = Page::DataPageV2 {
-            buf: buffer.slice(self.bytes.clone()),
+            buf,
             num_values: self.rows,
             encoding: self.encoding,
             num_nulls: self.nulls,
             num_rows: self.rows,
-            def_levels_byte_len: self.level_bytes as u32,
+            def_levels_byte_len: level_bytes as u32,
             rep_levels_byte_len: 0,
             is_compressed: self.raw_bytes.is_some(),
             statistics: None,
         };
-        CompressedPage::new(page, self.raw_bytes.map_or(self.bytes.len(), |raw| self.level_bytes + raw))
+        CompressedPage::new(page, plain_bytes)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Pages {
     pub buffer: Vec<u8>,
+    /// Working memory, for [`Self::add_codes`].
+    pub codes: Vec<u32>,
     count: usize,
 }
 
@@ -116,6 +138,35 @@ impl Pages {
         });
     }
 
+    /// Adds a page of [`Self::codes`], which index a dictionary of `entries` values.
+    pub fn add_codes(&mut self, chunk: &mut Chunk, presence: Presence, entries: usize) {
+        let mut codes = std::mem::take(&mut self.codes);
+        self.add(chunk, presence, Encoding::RLE_DICTIONARY, |out| {
+            pack::dictionary_codes(&mut codes, entries, out)
+        });
+        self.codes = codes;
+    }
+
+    /// Adds a page as another file stored it.
+    pub fn adopt(&mut self, chunk: &mut Chunk, presence: Presence, page: &StoredPage) {
+        let copy = |out: &mut Vec<u8>| out.extend_from_slice(&page.bytes);
+        if !page.has_levels {
+            return self.add_compressed(chunk, presence, Encoding::PLAIN, |out| {
+                copy(out);
+                Some(page.plain_bytes)
+            });
+        }
+        let start = self.buffer.len();
+        copy(&mut self.buffer);
+        let (bytes, raw_bytes, encoding) =
+            (start..self.buffer.len(), Some(page.plain_bytes), Encoding::PLAIN);
+        let (rows, nulls) = presence.counts();
+        self.record(
+            chunk,
+            PageEntry { bytes, level_bytes: None, raw_bytes, rows, nulls, encoding, bounds: None },
+        );
+    }
+
     /// Like [`Self::add`]; `encode` returns the values' original size if it compressed them.
     pub fn add_compressed(
         &mut self,
@@ -133,9 +184,9 @@ impl Pages {
             }
             _ => pack::run(1, presence.rows, 1, &mut self.buffer),
         }
-        let level_bytes = self.buffer.len() - start;
+        let level_bytes = Some(self.buffer.len() - start);
         let raw_bytes = encode(&mut self.buffer);
-        let (rows, nulls) = (presence.rows as u32, presence.nulls.map_or(0, NullBuffer::null_count) as u32);
+        let (rows, nulls) = presence.counts();
         let bytes = start..self.buffer.len();
         self.record(chunk, PageEntry { bytes, level_bytes, raw_bytes, rows, nulls, encoding, bounds: None });
     }
@@ -147,7 +198,7 @@ impl Pages {
             let start = self.buffer.len();
             pack::run(0, nulls as usize, 1, &mut self.buffer);
             let bytes = start..self.buffer.len();
-            let (level_bytes, encoding) = (bytes.len(), Encoding::PLAIN);
+            let (level_bytes, encoding) = (Some(bytes.len()), Encoding::PLAIN);
             self.record(
                 chunk,
                 PageEntry { bytes, level_bytes, raw_bytes: None, rows: nulls, nulls, encoding, bounds: None },
@@ -159,7 +210,7 @@ impl Pages {
     pub fn drain<T>(&mut self, write: impl FnOnce(&Bytes) -> T) -> T {
         let buffer = Bytes::from(std::mem::take(&mut self.buffer));
         let result = write(&buffer);
-        *self = Self { buffer: buffer.into(), count: 0 };
+        (self.buffer, self.count) = (buffer.into(), 0);
         self.buffer.clear();
         result
     }

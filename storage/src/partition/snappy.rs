@@ -2,7 +2,7 @@
 //!
 //! On free text, a stock compressor spends most of its time on mispredicted branches, and compression is
 //! the largest cost of writing. Where AVX2 is available, pages are matched without branching instead, at
-//! about twice the speed, for output that is a fifth larger. Any Snappy decoder reads either.
+//! about twice the speed, for output that is a tenth larger. Any Snappy decoder reads either.
 
 #[derive(Default)]
 pub(super) struct Compressor {
@@ -11,6 +11,17 @@ pub(super) struct Compressor {
 }
 
 impl Compressor {
+    /// Appends `raw`, compressed, if that saves a quarter.
+    pub fn compress_if_worthwhile(&mut self, raw: &[u8], out: &mut Vec<u8>) -> bool {
+        let start = out.len();
+        self.compress(raw, out);
+        let is_worthwhile = out.len() - start <= raw.len() / 4 * 3;
+        if !is_worthwhile {
+            out.truncate(start);
+        }
+        is_worthwhile
+    }
+
     /// Appends `raw`, compressed, to `out`.
     pub fn compress(&mut self, raw: &[u8], out: &mut Vec<u8>) {
         #[cfg(target_arch = "x86_64")]
@@ -40,7 +51,9 @@ mod lanes {
 
     /// Each step waits for the one before it, so a block is cut into lanes whose steps overlap in time.
     const LANES: usize = 6;
-    const HASH_BITS: u32 = 11;
+    const HASH_BITS: u32 = 12;
+    /// The other lanes start out knowing this much of the first one's input.
+    const SHARED_BYTES: usize = 4 << 10;
     const MATCH_MIN: usize = 4;
     /// One vector's worth.
     const MATCH_MAX: usize = 32;
@@ -81,8 +94,12 @@ mod lanes {
         /// Returns how many matches each lane found.
         #[target_feature(enable = "avx2,bmi1")]
         fn find_matches(&mut self, len: usize) -> [usize; LANES] {
-            self.seen.as_flattened_mut().fill(0);
             let lane_len = len / LANES;
+            let [first, others @ ..] = &mut self.seen;
+            first.fill(0);
+            (0..SHARED_BYTES.min(lane_len) as u16).for_each(|at| first[slot(window(&self.block, at))] = at);
+            others.fill(*first);
+            first.fill(0);
             // Unseen hashes point at position 0, so every lane starts after it.
             let mut at: [usize; LANES] = std::array::from_fn(|lane| lane * lane_len + 1);
             let mut counts = [0; LANES];
@@ -108,8 +125,7 @@ mod lanes {
         fn step(&mut self, lane: usize, position: &mut usize, count: &mut usize) {
             let at = *position as u16;
             let here = window(&self.block, at);
-            let hash = u32::from_le_bytes([here[0], here[1], here[2], here[3]]).wrapping_mul(0x9e37_79b1);
-            let from = std::mem::replace(&mut self.seen[lane][(hash >> (32 - HASH_BITS)) as usize], at);
+            let from = std::mem::replace(&mut self.seen[lane][slot(here)], at);
             let there = window(&self.block, from);
             // SAFETY: each window is 32 bytes long, and these loads need no alignment.
             let (here, there) = unsafe {
@@ -163,6 +179,12 @@ mod lanes {
     #[inline(always)]
     fn window(block: &[u8; BLOCK_MAX + MATCH_MAX], at: u16) -> &[u8; MATCH_MAX] {
         block[at.into()..].first_chunk().expect("the block has a window to spare")
+    }
+
+    #[inline(always)]
+    fn slot(here: &[u8; MATCH_MAX]) -> usize {
+        let hash = u32::from_le_bytes([here[0], here[1], here[2], here[3]]).wrapping_mul(0x9e37_79b1);
+        (hash >> (32 - HASH_BITS)) as usize
     }
 
     /// Writes a literal whose length takes two bytes after the tag, and returns its size.

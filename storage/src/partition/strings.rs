@@ -1,6 +1,7 @@
 //! Encodes one leaf of text or bytes: through a dictionary while values repeat, then as lengths followed
 //! by bytes, compressed where that saves enough.
 
+use moulin_types::StoredPage;
 use parquet::basic::Encoding;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
@@ -17,13 +18,15 @@ use super::views::Views;
 const MOVE_BYTES: usize = 64;
 /// Smaller pages gain nothing from compression.
 const COMPRESSED_BYTES_MIN: usize = 512;
-/// After a page that hardly shrank, this many are stored as they are before trying again.
+/// After a page of this size that hardly shrank, some are stored as they are before trying again. A smaller one,
+/// such as the end of a batch, has too little history to speak for the others.
+const TELLING_BYTES_MIN: usize = 8 << 10;
 const PAGES_BETWEEN_TRIES: u32 = 32;
 
 /// Working memory that all of a writer's columns share.
 #[derive(Default)]
 pub(super) struct StringScratch {
-    numbers: Vec<u32>,
+    lengths: Vec<u32>,
     bytes: Vec<u8>,
     compressor: Compressor,
 }
@@ -55,19 +58,35 @@ impl StringEncoder {
         pages: &mut Pages,
         scratch: &mut StringScratch,
     ) {
+        if !self.write_codes(views, presence, pages) {
+            self.write_in_full(views, presence, pages, scratch);
+        }
+    }
+
+    /// As [`Self::write`], but values that are past a dictionary's help stay as `page` has them.
+    pub fn adopt(&mut self, views: &Views, presence: Presence, page: &StoredPage, pages: &mut Pages) {
+        if self.write_codes(views, presence, pages) {
+            return;
+        }
+        if let Some(range) = &mut self.range {
+            *range = widen_by_views(*range, views);
+        }
+        pages.adopt(&mut self.chunk, presence, page);
+    }
+
+    /// Returns false, adding nothing, once the dictionary has stopped paying.
+    fn write_codes(&mut self, views: &Views, presence: Presence, pages: &mut Pages) -> bool {
         let known = self.dictionary.len();
-        self.dictionary_closed =
-            self.dictionary_closed || !self.dictionary.encode(views, &mut scratch.numbers);
+        self.dictionary_closed = self.dictionary_closed || !self.dictionary.encode(views, &mut pages.codes);
         if self.dictionary_closed {
-            return self.write_in_full(views, presence, pages, scratch);
+            return false;
         }
         let entries = self.dictionary.len();
         if let Some(range) = &mut self.range {
             (known..entries).for_each(|code| range.include(self.dictionary.entry(code)));
         }
-        pages.add(&mut self.chunk, presence, Encoding::RLE_DICTIONARY, |out| {
-            pack::dictionary_codes(&mut scratch.numbers, entries, out);
-        });
+        pages.add_codes(&mut self.chunk, presence, entries);
+        true
     }
 
     /// `bounds` are those that [`Self::range`] gives for the column's type.
@@ -95,7 +114,7 @@ impl StringEncoder {
         pages: &mut Pages,
         scratch: &mut StringScratch,
     ) {
-        let StringScratch { numbers: lengths, bytes, compressor } = scratch;
+        let StringScratch { lengths, bytes, compressor } = scratch;
         lengths.clear();
         lengths.extend(views.raw().iter().map(|&view| view as u32));
         let total: usize = lengths.iter().map(|&len| len as usize).sum();
@@ -113,14 +132,13 @@ impl StringEncoder {
         let try_compression = self.pages_to_skip == 0 && raw.len() >= COMPRESSED_BYTES_MIN;
         self.pages_to_skip = self.pages_to_skip.saturating_sub(1);
         pages.add_compressed(&mut self.chunk, presence, Encoding::DELTA_LENGTH_BYTE_ARRAY, |out| {
-            let before = out.len();
             if try_compression {
-                compressor.compress(raw, out);
-                if out.len() - before <= raw.len() / 4 * 3 {
+                if compressor.compress_if_worthwhile(raw, out) {
                     return Some(raw.len());
                 }
-                out.truncate(before);
-                self.pages_to_skip = PAGES_BETWEEN_TRIES;
+                if raw.len() >= TELLING_BYTES_MIN {
+                    self.pages_to_skip = PAGES_BETWEEN_TRIES;
+                }
             }
             out.extend_from_slice(raw);
             None
@@ -151,6 +169,16 @@ fn widen(mut range: PrefixRange, lengths: &[u32], mut bytes: &[u8]) -> PrefixRan
         let head = bytes.first_chunk::<PREFIX_BYTES>().expect("spare bytes follow the last value");
         range.include_head(head, len as usize);
         bytes = &bytes[len as usize..];
+    }
+    range
+}
+
+fn widen_by_views(mut range: PrefixRange, views: &Views) -> PrefixRange {
+    for (row, &view) in views.raw().iter().enumerate() {
+        match views.from(row).first_chunk() {
+            Some(head) => range.include_head(head, view as u32 as usize),
+            None => range.include(views.value(row)),
+        }
     }
     range
 }

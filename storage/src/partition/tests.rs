@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Int64Array, Record
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use moulin_types::form::{to_form, wide_array};
-use moulin_types::{Form, Result, SqlType};
+use moulin_types::{Form, Result, SqlType, StoredPage};
 use parquet::basic::{Compression, Encoding, Type as Physical};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use tempfile::TempDir;
@@ -272,7 +272,7 @@ fn views_that_share_one_big_value_do_not_make_one_big_partition() {
 fn a_dictionary_that_fills_up_gives_way_to_whole_values() {
     let table = Table::new(&[SqlType::TEXT]);
     let text: ArrayRef =
-        Arc::new(StringViewArray::from_iter_values((0..90_000).map(|row| format!("value {}", row / 2))));
+        Arc::new(StringViewArray::from_iter_values((0..210_000).map(|row| format!("value {}", row / 3))));
     let partition = &table.write([vec![text.clone()]])[0];
     assert!(table.read(partition, table.wanted(0, Form::Narrow)).unwrap().to_data() == text.to_data());
     let chunk = table.footer(partition).row_group(0).column(0).clone();
@@ -282,6 +282,82 @@ fn a_dictionary_that_fills_up_gives_way_to_whole_values() {
         encodings.contains(&Encoding::RLE_DICTIONARY)
             && encodings.contains(&Encoding::DELTA_LENGTH_BYTE_ARRAY)
     );
+}
+
+#[test]
+fn numbers_with_few_values_take_a_dictionary_until_they_have_many() {
+    for (sql_type, unit) in [(SqlType::INTEGER, 100), (SqlType::INTEGER, 1 << 30), (SqlType::Float, 3)] {
+        let (table, mut random) = (Table::new(&[sql_type]), Random::new(8));
+        let mut page = |distinct| {
+            let values =
+                (0..4000).map(|row| (row % 9 > 0).then(|| (random.below(distinct) as i64 - 7) * unit));
+            cast(&Int64Array::from_iter(values), &sql_type.arrow_type(Form::Narrow)).unwrap()
+        };
+        let pages = [page(16), page(16), page(1_000_000), page(16)];
+        // Four bits a value, one for each row's level, and the footer.
+        assert!(table.write(pages[..2].iter().map(|page| vec![page.clone()]))[0].bytes < 8000 * 5 / 8 + 500);
+        let partition = &table.write(pages.iter().map(|page| vec![page.clone()]))[0];
+        let read = table.read(partition, table.wanted(0, Form::Narrow)).unwrap();
+        assert!(read.to_data() == joined(pages.to_vec()).to_data(), "{sql_type}");
+    }
+}
+
+#[test]
+fn text_is_compressed_whatever_the_size_of_its_batches() {
+    let mut random = Random::new(9);
+    let words = ["quick ", "brown ", "foxes ", "jump ", "over ", "lazy ", "dogs "];
+    let texts = (0..42_000).map(|_| (0..9).map(|_| random.pick(&words)).collect::<String>());
+    let (table, texts) = (Table::new(&[SqlType::TEXT]), StringViewArray::from_iter_values(texts));
+    for rows in [8000, 8200, 8205] {
+        let partition =
+            &table.write((0..5).map(|batch| vec![Arc::new(texts.slice(batch * rows, rows)) as _]))[0];
+        assert!(partition.bytes < 5 * rows as u64 * 24, "batches of {rows}: {} bytes", partition.bytes);
+    }
+}
+
+#[test]
+fn an_adopted_page_reads_back_and_is_taken_only_for_the_array_that_it_holds() {
+    const ROWS: usize = 20_000;
+    let table = Table::new(&[SqlType::TEXT, SqlType::INTEGER]);
+    for has_levels in [false, true] {
+        let texts = StringViewArray::from_iter(
+            (0..ROWS).map(|row| (row % 8 > 0).then(|| format!("text of row {row}"))),
+        );
+        // One packed run of 2500 bytes, after its length.
+        let levels = [&[0xC6, 0x09, 0, 0, 0x89, 0x27][..], &[0xFE; ROWS / 8]].concat();
+        let mut plain = if has_levels { levels } else { Vec::new() };
+        plain.extend(
+            texts
+                .iter()
+                .flatten()
+                .flat_map(|text| [&(text.len() as u32).to_le_bytes(), text.as_bytes()].concat()),
+        );
+        let bytes = snap::raw::Encoder::new().compress_vec(&plain).unwrap();
+        let values = texts.clone().to_binary_view();
+        let page = StoredPage { values, bytes: bytes.clone().into(), plain_bytes: plain.len(), has_levels };
+
+        let others = StringViewArray::from_iter_values((0..ROWS).map(|row| format!("other {row}")));
+        let masked = arrow::compute::nullif(&texts, &(0..ROWS).map(|row| Some(row == 1)).collect()).unwrap();
+        let inputs: [ArrayRef; 3] = [Arc::new(others), Arc::new(texts), masked];
+        let mut writer = table.writer();
+        for input in &inputs {
+            writer
+                .write_adopting(
+                    &batch(vec![input.clone(), random_numbers(ROWS)]),
+                    std::slice::from_ref(&page),
+                )
+                .unwrap();
+        }
+        let partition = &writer.finish().unwrap()[0];
+        assert_eq!(table.bytes(partition).windows(bytes.len()).filter(|window| *window == bytes).count(), 1);
+        let expected = joined(inputs.to_vec());
+        assert!(
+            table.read(partition, table.wanted(0, Form::Narrow)).unwrap().to_data() == expected.to_data()
+        );
+        check_stats(partition.stats.column(2).unwrap(), SqlType::TEXT, &expected);
+        let numbers = table.read(partition, table.wanted(1, Form::Narrow)).unwrap();
+        assert!(numbers.to_data() == joined(vec![random_numbers(ROWS); 3]).to_data());
+    }
 }
 
 #[test]

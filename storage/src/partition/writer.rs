@@ -13,7 +13,7 @@ use arrow::buffer::Buffer;
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 use moulin_types::form::to_form;
-use moulin_types::{Error, Form, Result};
+use moulin_types::{Error, Form, Result, StoredPage};
 
 use super::column::{ColumnEncoder, Scratch};
 use super::container::{self, Contents, Written};
@@ -26,6 +26,8 @@ const PAGE_ROWS_MIN: usize = 512;
 const PAGE_ROWS_MAX: usize = 8192;
 /// The most input, over all columns, that is encoded or kept waiting at a time, unless it is one row.
 const STEP_BYTES_MAX: usize = 4 << 20;
+/// The same, for a batch that cannot be cut because it has a page to adopt.
+const ADOPTING_STEP_BYTES_MAX: usize = 4 * STEP_BYTES_MAX;
 /// How many files may wait for the disk before encoding waits too.
 const SYNCS_MAX: usize = 8;
 const SMALL_PAGES_BYTES: usize = 256 << 10;
@@ -114,6 +116,18 @@ impl PartitionWriter {
         Ok(())
     }
 
+    /// As [`Self::write`]. A column that one of `stored` holds may take that page, and is then not encoded again.
+    pub fn write_adopting(&mut self, batch: &RecordBatch, stored: &[StoredPage]) -> Result<()> {
+        let (arrays, rows) = (batch.columns(), batch.num_rows());
+        let is_held = |array: &ArrayRef| stored.iter().any(|page| page.holds(array));
+        if !arrays.iter().any(is_held) || step_bytes(arrays, 0, rows) > ADOPTING_STEP_BYTES_MAX {
+            return self.write(batch);
+        }
+        self.check_types(batch)?;
+        self.encode_waiting()?;
+        self.encode_step(arrays, rows, stored)
+    }
+
     /// The partitions, in the order of their rows, with every file and its name on disk.
     pub fn finish(mut self) -> Result<Vec<NewPartition>> {
         self.encode_waiting()?;
@@ -151,28 +165,40 @@ impl PartitionWriter {
     fn encode(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<()> {
         let mut start = 0;
         while start < rows {
-            let mut len = (rows - start).min(PAGE_ROWS_MAX);
-            while len > 1
-                && arrays.iter().map(|array| input_bytes(array, start, len)).sum::<usize>() > STEP_BYTES_MAX
-            {
+            // Equal steps leave no small page at the end.
+            let mut len = (rows - start).div_ceil((rows - start).div_ceil(PAGE_ROWS_MAX));
+            while len > 1 && step_bytes(arrays, start, len) > STEP_BYTES_MAX {
                 len = len.div_ceil(2);
             }
             if len == rows {
-                return self.encode_step(arrays, rows);
+                return self.encode_step(arrays, rows, &[]);
             }
-            self.encode_step(&arrays.iter().map(|array| array.slice(start, len)).collect::<Vec<_>>(), len)?;
+            self.encode_step(
+                &arrays.iter().map(|array| array.slice(start, len)).collect::<Vec<_>>(),
+                len,
+                &[],
+            )?;
             start += len;
         }
         Ok(())
     }
 
-    fn encode_step(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<()> {
+    /// Adds rows to one partition.
+    fn encode_step(&mut self, arrays: &[ArrayRef], rows: usize, stored: &[StoredPage]) -> Result<()> {
         if self.buffered_bytes() >= self.limits.partition_bytes || self.rows >= self.limits.partition_rows {
             self.close_partition(false)?;
         }
         self.make_room_for_numbers(arrays)?;
-        for (encoder, array) in self.encoders.iter_mut().zip(arrays) {
-            encoder.write(array, &mut self.pages, &mut self.scratch)?;
+        let page_rows = rows.div_ceil(rows.div_ceil(PAGE_ROWS_MAX));
+        let Self { encoders, pages, scratch, .. } = self;
+        for (encoder, array) in encoders.iter_mut().zip(arrays) {
+            match stored.iter().find(|page| page.holds(array)) {
+                Some(page) => encoder.adopt(page, pages, scratch)?,
+                None if page_rows == rows => encoder.write(array, pages, scratch)?,
+                None => (0..rows).step_by(page_rows).try_for_each(|start| {
+                    encoder.write(&array.slice(start, page_rows.min(rows - start)), pages, scratch)
+                })?,
+            }
         }
         self.rows += rows as u64;
         // Growing by doubling would copy the pages, and touch twice the memory.
@@ -267,6 +293,10 @@ fn join(column: &Column, index: usize, batches: &[RecordBatch]) -> Result<ArrayR
     let form = parts.clone().map(|part| Form::of(part.data_type())).fold(Form::Narrow, Form::max);
     let parts = parts.map(|part| to_form(column.sql_type, part, form)).collect::<Result<Vec<_>>>()?;
     Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+}
+
+fn step_bytes(arrays: &[ArrayRef], start: usize, len: usize) -> usize {
+    arrays.iter().map(|array| input_bytes(array, start, len)).sum()
 }
 
 /// At least the size that some rows take once encoded. Views may share bytes, so it can far exceed the array's.

@@ -6,7 +6,7 @@ use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
 use super::leaf::Entries;
-use super::schema::{Form, Levels, Node, Physical};
+use super::schema::{Form, Levels, Node};
 use crate::binary::values::{Kind, Stored, Values, spread};
 use crate::binary::wire::{Budget, Damage, Parsed};
 
@@ -43,15 +43,12 @@ fn assemble(
         }
         Form::Leaf(meaning) => {
             let dense = std::mem::take(&mut leaves[0].values);
-            Kind::Scalars(
-                *meaning,
-                match leaves[0].leaf.physical {
-                    Physical::Boolean | Physical::Word(_) => {
-                        Stored::Words(spread(dense.words, nulls.as_ref()).into())
-                    }
-                    Physical::Fixed(_) | Physical::Bytes => Stored::Bytes(dense.views.finish(nulls.as_ref())),
-                },
-            )
+            let stored = if leaves[0].leaf.physical.is_word() {
+                Stored::Words(spread(dense.words, nulls.as_ref()).into())
+            } else {
+                Stored::Bytes(dense.views.finish(nulls.as_ref()))
+            };
+            Kind::Scalars(*meaning, stored)
         }
         Form::List(item) | Form::Map(item) => {
             let inner = Levels { definition: node.definition + 1, repetition: list.repetition + 1 };

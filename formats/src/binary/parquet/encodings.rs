@@ -8,6 +8,7 @@ use super::schema::Physical;
 use crate::binary::views::{Views, gather};
 use crate::binary::wire::{self, Budget, Damage, Parsed};
 
+pub(super) const PLAIN: usize = 0;
 pub(super) const RLE: usize = 3;
 
 /// Values without their nulls. A column uses one of the two.
@@ -47,16 +48,18 @@ impl Encoded {
         let after = |length: usize| data.slice(length.min(data.len()));
         Ok(match (encoding, physical) {
             // A page of nulls may have no bytes at all.
-            _ if encoding == 0 || data.is_empty() => Self::Plain { data, at: 0 },
+            _ if encoding == PLAIN || data.is_empty() => Self::Plain { data, at: 0 },
             (2 | 8, _) => Self::Indices(Hybrid::new(after(1), data[0].into())?),
             (RLE, Physical::Boolean) => Self::Flags(Hybrid::new(after(4), 1)?),
             (5, Physical::Word(_)) => Self::Delta(Delta::new(data, 0)?),
             (6, Physical::Bytes) => Self::Strings(Packed::new(data, 0)?),
-            (7, Physical::Bytes | Physical::Fixed(_)) => {
+            (7, Physical::Bytes | Physical::Fixed(_) | Physical::ShortDecimal(_)) => {
                 let prefixes = Delta::new(data.clone(), 0)?;
                 Self::Prefixed { suffixes: Packed::new(data, prefixes.end()?)?, prefixes, latest: Vec::new() }
             }
-            (9, Physical::Word(width) | Physical::Fixed(width)) if data.len().is_multiple_of(width) => {
+            (9, Physical::Word(width) | Physical::Fixed(width) | Physical::ShortDecimal(width))
+                if data.len().is_multiple_of(width) =>
+            {
                 let mut plain = vec![0; data.len()];
                 for (place, stream) in data.chunks(data.len() / width).enumerate() {
                     plain.chunks_mut(width).zip(stream).for_each(|(value, byte)| value[place] = *byte);
@@ -78,9 +81,9 @@ impl Encoded {
     ) -> Parsed<()> {
         match self {
             Self::Plain { data, at } => read_plain(data, at, count, physical, out),
-            Self::Indices(indices) => indices.read(count, |indices| match physical {
-                Physical::Boolean | Physical::Word(_) => gather(&mut out.words, &dictionary.words, indices),
-                Physical::Fixed(_) | Physical::Bytes => out.views.gather(&dictionary.views, indices),
+            Self::Indices(indices) => indices.read(count, |indices| match physical.is_word() {
+                true => gather(&mut out.words, &dictionary.words, indices),
+                false => out.views.gather(&dictionary.views, indices),
             }),
             Self::Flags(flags) => flags.read(count, |flags| {
                 out.words.extend(flags.iter().map(|flag| i64::from(*flag)));
@@ -101,7 +104,7 @@ impl Encoded {
                     latest.extend(wire::take(&mut input, wire::size(suffix)?)?);
                     *length += suffix;
                     if latest.len() as i64 != *length
-                        || matches!(physical, Physical::Fixed(width) if width != latest.len())
+                        || matches!(physical, Physical::Fixed(width) | Physical::ShortDecimal(width) if width != latest.len())
                     {
                         return Err(Damage::Bad("a string's length is wrong"));
                     }
@@ -109,7 +112,12 @@ impl Encoded {
                     texts.extend_from_slice(latest);
                 }
                 suffixes.at = suffixes.data.len() - input.len();
-                out.views.extend_consecutive(&Buffer::from_vec(texts), 0, &whole_lengths).map(drop)
+                match physical {
+                    Physical::Bytes => {
+                        out.views.extend_consecutive(&Buffer::from_vec(texts), 0, &whole_lengths).map(drop)
+                    }
+                    _ => read_plain(&Buffer::from_vec(texts), &mut 0, count, physical, out),
+                }
             }
         }
     }
@@ -150,6 +158,12 @@ pub(super) fn read_plain(
                 _ => out.words.extend(bytes.as_chunks().0.iter().map(|word| i64::from_le_bytes(*word))),
             }
             *at += bytes.len();
+        }
+        Physical::ShortDecimal(width) => {
+            let rest = &data[*at..];
+            *at += wire::take(&mut &*rest, count * width)?.len();
+            let word = |index| i64::from_be_bytes(wire::padded(rest, index * width)) >> (64 - 8 * width);
+            out.words.extend((0..count).map(word));
         }
         Physical::Fixed(width) => {
             let mut viewer = out.views.of(data)?;

@@ -1,6 +1,7 @@
 //! Parquet's two ways to pack integers.
 
 use arrow::buffer::Buffer;
+use moulin_types::packed::unpack;
 
 use crate::binary::wire::{self, Damage, Parsed};
 
@@ -109,7 +110,9 @@ impl Hybrid {
                         return Err(Damage::Short);
                     }
                     self.decoded.resize(filled + 8 * taken, 0);
-                    unpack(self.width, &self.data[self.at..], &mut self.decoded[filled..]);
+                    unpack(self.width, &self.data[self.at..], &mut self.decoded[filled..], |value| {
+                        value as u32
+                    });
                     self.at += taken * self.width;
                     *groups -= taken as u64;
                 }
@@ -117,28 +120,6 @@ impl Hybrid {
         }
         Ok(())
     }
-}
-
-/// With the width a constant, each value is a load, a shift and a mask.
-fn unpack(width: usize, bytes: &[u8], values: &mut [u32]) {
-    fn groups<const WIDTH: usize>(bytes: &[u8], values: &mut [u32]) {
-        let unpack_group = |packed: &[u8; 40], group: &mut [u32; 8]| {
-            for (index, value) in group.iter_mut().enumerate() {
-                let word = u64::from_le_bytes(wire::padded(packed, index * WIDTH / 8));
-                *value = (word >> (index * WIDTH % 8) & ((1 << WIDTH) - 1)) as u32;
-            }
-        };
-        for (index, group) in values.as_chunks_mut().0.iter_mut().enumerate() {
-            match bytes.get(index * WIDTH..).and_then(<[u8]>::first_chunk) {
-                Some(packed) => unpack_group(packed, group),
-                None => unpack_group(&wire::padded(bytes, index * WIDTH), group),
-            }
-        }
-    }
-    macro_rules! by_width {
-        ($($width:literal)*) => { match width { $($width => groups::<$width>(bytes, values),)* _ => {} } };
-    }
-    by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
 }
 
 /// DELTA_BINARY_PACKED: blocks of differences, each in miniblocks with a width of their own.
@@ -213,18 +194,28 @@ impl Delta {
                 self.start_miniblock()?;
             }
             let Self { width, bit, smallest_step, mut latest, .. } = *self;
-            let (taken, data, mask) =
-                (count.min(self.left_in_miniblock), &self.data[..], (1u128 << width) - 1);
+            // A group of eight starts at a whole byte. One that is begun or not all wanted is unpacked aside.
+            let (passed, data) = ((8 - self.left_in_miniblock % 8) % 8, &self.data[..]);
+            let is_part = passed > 0 || count < 8;
+            let taken =
+                count.min(if is_part { 8 - passed } else { self.left_in_miniblock.min(count / 8 * 8) });
             self.bit += taken * width;
             if self.bit > 8 * data.len() {
                 return Err(Damage::Short);
             }
-            out.extend((0..taken).map(|index| {
-                let at = bit + index * width;
-                let step = u128::from_le_bytes(wire::padded(data, at / 8)) >> (at % 8) & mask;
-                latest = latest.wrapping_add(smallest_step).wrapping_add(step as i64);
+            let (packed, filled) = (&data[(bit - passed * width) / 8..], out.len());
+            let mut follow = |step: u64| {
+                latest = latest.wrapping_add(smallest_step).wrapping_add(step.cast_signed());
                 latest
-            }));
+            };
+            if is_part {
+                let mut steps = [0; 8];
+                unpack(width, packed, &mut steps, |step| step);
+                out.extend(steps[passed..passed + taken].iter().map(|step| follow(*step)));
+            } else {
+                out.resize(filled + taken, 0);
+                unpack(width, packed, &mut out[filled..], follow);
+            }
             (self.latest, self.left_in_miniblock, count) =
                 (latest, self.left_in_miniblock - taken, count - taken);
         }

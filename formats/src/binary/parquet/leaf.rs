@@ -3,10 +3,10 @@
 use arrow::buffer::Buffer;
 use moulin_types::{Error, Result};
 
-use super::encodings::{Dense, Encoded, RLE, read_plain};
+use super::encodings::{Dense, Encoded, PLAIN, RLE, read_plain};
 use super::integers::Hybrid;
-use super::pages::{Page, PageKind, Pages};
-use super::schema::{Leaf, Physical};
+use super::pages::{Header, Page, PageKind, Pages};
+use super::schema::Leaf;
 use crate::binary::views::Views;
 use crate::binary::wire::{self, Budget, Damage, Parsed};
 
@@ -39,35 +39,57 @@ struct OpenPage {
     values: Encoded,
 }
 
+impl Entries {
+    fn new(leaf: Leaf, rows: usize, dictionary: &Dense) -> Self {
+        let (words, views) = if leaf.physical.is_word() { (rows, 0) } else { (0, rows) };
+        let values =
+            Dense { words: Vec::with_capacity(words), views: Views::sharing(&dictionary.views, views) };
+        Self { leaf, count: 0, repetitions: Vec::new(), definitions: Vec::new(), values }
+    }
+}
+
 impl LeafReader {
     pub fn open(leaf: Leaf, mut pages: Pages, rows: usize) -> Result<Self> {
-        let (mut dictionary, mut first) = (Dense::default(), pages.next()?);
-        if let Some(Page { kind: PageKind::Dictionary, values, data, .. }) = &first {
-            pages.hold_values(*values)?;
-            read_plain(data, &mut 0, *values, leaf.physical, &mut dictionary)?;
-            first = pages.next()?;
+        let mut dictionary = Dense::default();
+        if matches!(pages.peek()?.ok_or(Damage::Short)?.kind, PageKind::Dictionary)
+            && let Some(Page { values, data, .. }) = pages.next()?
+        {
+            pages.hold_values(values)?;
+            read_plain(&data, &mut 0, values, leaf.physical, &mut dictionary)?;
         }
-        let page = OpenPage::new(first.ok_or(Damage::Short)?, leaf)?;
-        Ok(Self { leaf, pages, dictionary, page, rows_left: rows })
+        Ok(Self { leaf, pages, dictionary, page: OpenPage::empty(leaf)?, rows_left: rows })
+    }
+
+    /// The next `rows` of a leaf that is not repeated, if they are exactly one page that stands alone.
+    pub fn take_whole_page(&mut self, rows: usize) -> Result<Option<(Header, Buffer)>> {
+        let is_whole = |header: Header| header.stands_alone() && header.values == rows;
+        if self.page.entries_left > 0 || !self.pages.peek()?.is_some_and(is_whole) {
+            return Ok(None);
+        }
+        let page =
+            self.pages.next_stored()?.map(|(header, stored)| (header, Buffer::from_vec(stored.to_owned())));
+        self.count_rows(rows, 0)?;
+        Ok(page)
+    }
+
+    fn count_rows(&mut self, rows: usize, missing: usize) -> Parsed<()> {
+        self.rows_left -= rows;
+        let has_more = self.page.entries_left > 0 || !self.pages.is_finished();
+        if missing > 0 || (self.rows_left == 0 && has_more) {
+            return Err(Damage::Bad("a column does not have as many rows as its row group"));
+        }
+        Ok(())
     }
 
     pub fn read(&mut self, rows: usize, budget: &Budget) -> Result<Entries> {
         let leaf = self.leaf;
-        let (words, views) = if matches!(leaf.physical, Physical::Boolean | Physical::Word(_)) {
-            (rows, 0)
-        } else {
-            (0, rows)
-        };
-        let values =
-            Dense { words: Vec::with_capacity(words), views: Views::sharing(&self.dictionary.views, views) };
-        let mut entries =
-            Entries { leaf, count: 0, repetitions: Vec::new(), definitions: Vec::new(), values };
+        let mut entries = Entries::new(leaf, rows, &self.dictionary);
         let (mut unstarted, mut is_own_page) = (rows, false);
         // Only the start of the next row shows that a row with lists has ended.
         while unstarted > 0 || leaf.levels.repetition > 0 {
             if self.page.entries_left == 0 {
                 // Strings keep their pages alive.
-                budget.spend(if is_own_page && views > 0 { self.page.size } else { 0 })?;
+                budget.spend(if is_own_page && !leaf.physical.is_word() { self.page.size } else { 0 })?;
                 let Some(page) = self.pages.next()? else { break };
                 (self.page, is_own_page) = (OpenPage::new(page, leaf)?, true);
                 continue;
@@ -82,11 +104,7 @@ impl LeafReader {
             self.page.entries_left -= count;
             entries.count += count;
         }
-        self.rows_left -= rows;
-        let has_more = self.page.entries_left > 0 || !self.pages.is_finished();
-        if unstarted > 0 || (self.rows_left == 0 && has_more) {
-            return Err(Damage::Bad("a column does not have as many rows as its row group").into());
-        }
+        self.count_rows(rows, unstarted)?;
         if entries.repetitions.first().is_some_and(|level| *level > 0) {
             return Err(BAD_LEVELS.into());
         }
@@ -95,7 +113,25 @@ impl LeafReader {
     }
 }
 
+/// Decodes what [`LeafReader::take_whole_page`] gave. Also says whether the values end where the page does.
+pub(super) fn read_whole_page(page: Page, leaf: Leaf, budget: &Budget) -> Result<(Entries, bool)> {
+    let (count, no_dictionary) = (page.values, Dense::default());
+    budget.spend_on_values(count)?;
+    let (mut page, mut entries) = (OpenPage::new(page, leaf)?, Entries::new(leaf, count, &no_dictionary));
+    let present = page.read_definitions(count, &mut entries)?;
+    page.values.read(present, leaf.physical, &no_dictionary, &mut entries.values, budget)?;
+    entries.count = count;
+    Ok((entries, matches!(&page.values, Encoded::Plain { data, at } if *at == data.len())))
+}
+
 impl OpenPage {
+    fn empty(leaf: Leaf) -> Result<Self> {
+        Self::new(
+            Page { kind: PageKind::V2([0, 0]), values: 0, encoding: PLAIN, data: Buffer::default() },
+            leaf,
+        )
+    }
+
     fn new(Page { kind, values, encoding, data }: Page, leaf: Leaf) -> Result<Self> {
         let mut at = 0;
         let mut levels = |which: usize, highest: u8| -> Result<Hybrid> {

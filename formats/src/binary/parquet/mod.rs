@@ -8,13 +8,14 @@ mod pages;
 mod schema;
 mod thrift;
 mod variant;
+mod whole;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use moulin_types::{Error, ErrorCode, Result};
 
-use super::groups::{ColumnReader, Group, GroupedFile, Layout};
+use super::groups::{ColumnReader, Group, GroupedFile, Layout, PageEnd, Undecoded};
 use super::options::ParquetOptions;
 use super::ranges::{ReadAt, read_range};
 use super::values::Values;
@@ -24,9 +25,14 @@ use leaf::LeafReader;
 use pages::{Chunk, Pages};
 use schema::{Physical, Schema};
 use thrift::Fields;
+use whole::WholePage;
 
 /// The footer's length, and the signature.
 const TRAILER_BYTES: u64 = 8;
+/// Blocks follow the pages of a column of text that is at least this fraction of its row group, where those are
+/// large enough to be worth a block.
+const LEADING_COLUMN_SHARE: u64 = 5;
+const LEADING_PAGE_BYTES_MIN: usize = if cfg!(test) { 16 } else { 64 << 10 };
 
 pub(super) struct ParquetFile {
     file: Arc<dyn ReadAt>,
@@ -43,6 +49,7 @@ struct RowGroup {
     schema: Arc<Schema>,
     rows: usize,
     bytes_per_row: usize,
+    stored_bytes: u64,
     /// One for each leaf of the schema.
     chunks: Vec<Chunk>,
     held: Arc<Budget>,
@@ -112,7 +119,7 @@ impl GroupedFile for ParquetFile {
         }
         let bytes_per_row = (bytes / rows.max(1)).saturating_add(self.schema.name_bytes);
         let (file, schema) = (Arc::clone(&self.file), Arc::clone(&self.schema));
-        Ok(Some(Box::new(RowGroup { file, schema, rows, bytes_per_row, chunks, held })))
+        Ok(Some(Box::new(RowGroup { file, schema, rows, bytes_per_row, stored_bytes, chunks, held })))
     }
 }
 
@@ -123,6 +130,30 @@ impl Group for RowGroup {
 
     fn bytes_per_row(&self) -> usize {
         self.bytes_per_row
+    }
+
+    fn page_ends(&self) -> Option<Box<dyn Iterator<Item = PageEnd> + Send>> {
+        let texts = (0..self.schema.columns.len()).filter_map(|column| self.schema.flat_text_leaf(column));
+        let largest = texts.map(|leaf| &self.chunks[leaf]).max_by_key(|chunk| chunk.stored_bytes)?;
+        if largest.stored_bytes < self.stored_bytes / LEADING_COLUMN_SHARE
+            || largest.plain_bytes < LEADING_PAGE_BYTES_MIN
+        {
+            return None;
+        }
+        // Damage is reported by whoever reads the column.
+        let mut pages = Pages::open(&self.file, largest, &self.held).ok()?.headers_only();
+        let mut row = 0;
+        Some(Box::new(
+            std::iter::from_fn(move || {
+                let header = pages.skip().ok()??;
+                row += header.entries();
+                Some(PageEnd {
+                    row,
+                    stands_alone: header.stands_alone() && header.plain_bytes >= LEADING_PAGE_BYTES_MIN,
+                })
+            })
+            .fuse(),
+        ))
     }
 
     fn open(&self, index: usize) -> Result<Box<dyn ColumnReader>> {
@@ -136,6 +167,14 @@ impl Group for RowGroup {
 }
 
 impl ColumnReader for Column {
+    fn take_undecoded(&mut self, rows: usize) -> Result<Option<Box<dyn Undecoded>>> {
+        if self.schema.flat_text_leaf(self.index).is_none() {
+            return Ok(None);
+        }
+        let Some((header, stored)) = self.leaves[0].take_whole_page(rows)? else { return Ok(None) };
+        Ok(Some(Box::new(WholePage { schema: Arc::clone(&self.schema), column: self.index, header, stored })))
+    }
+
     fn read(&mut self, rows: usize, budget: &Budget) -> Result<Values> {
         let leaves = self.leaves.iter_mut().map(|leaf| leaf.read(rows, budget)).collect::<Result<_>>()?;
         Ok(assemble::column(&self.schema.columns[self.index].1, leaves, rows, budget)?)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::buffer::Buffer;
 use moulin_types::{Error, Result};
 
+use super::encodings::PLAIN;
 use super::thrift::Fields;
 use crate::binary::codec::{Codec, check_crc};
 use crate::binary::ranges::{RangeReader, ReadAt, read_range};
@@ -17,14 +18,16 @@ const HEADER_BYTES_MAX: usize = 16 << 20;
 const UNCOUNTED_BYTES: u64 = 100;
 /// A chunk smaller than this has no string long enough to matter, however often it repeats.
 const SMALL_CHUNK_BYTES: usize = 4 << 10;
+/// Enough for most headers, where the pages themselves are not wanted.
+const HEADER_READ_BYTES: usize = 1 << 10;
 
 pub(super) struct Chunk {
     /// Nulls and empty lists count.
     pub values: usize,
     pub stored_bytes: u64,
+    pub plain_bytes: usize,
     start: u64,
     codec: i64,
-    plain_bytes: usize,
     text_bytes: Option<usize>,
     is_encrypted: bool,
 }
@@ -36,6 +39,19 @@ pub(super) struct Page {
     pub data: Buffer,
 }
 
+/// What a page says of itself.
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    pub kind: PageKind,
+    pub values: usize,
+    pub codec: Codec,
+    pub plain_bytes: usize,
+    encoding: usize,
+    stored_bytes: usize,
+    crc: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
 pub(super) enum PageKind {
     Dictionary,
     /// Each run of levels follows its own length. Has the encodings of repetition and definition levels.
@@ -47,6 +63,8 @@ pub(super) enum PageKind {
 pub(super) struct Pages {
     input: RangeReader,
     codec: Codec,
+    /// Of the page whose bytes come next in `input`.
+    peeked: Option<Header>,
     values_left: usize,
     held: Arc<Budget>,
     /// What the latest data page took from `held`.
@@ -94,6 +112,56 @@ impl Chunk {
     }
 }
 
+impl Header {
+    /// `None` for a kind of page that holds no values.
+    fn read(header: &Fields, mut codec: Codec) -> Parsed<Option<Self>> {
+        let (plain_bytes, stored_bytes) = (header.size(2)?, header.size(3)?);
+        let (kind, details, encoding) = match header.size(1)? {
+            0 => {
+                let details = header.required_child(5)?;
+                (PageKind::V1([details.size(4)?, details.size(3)?]), details, 2)
+            }
+            2 => (PageKind::Dictionary, header.required_child(7)?, 2),
+            3 => {
+                let details = header.required_child(8)?;
+                if details.flag(7) == Some(false) {
+                    codec = Codec::None;
+                }
+                (PageKind::V2([details.size(6)?, details.size(5)?]), details, 4)
+            }
+            _ => return Ok(None),
+        };
+        let (values, encoding) = (details.size(1)?, details.size(encoding)?);
+        let crc = header.integer(4).map(|crc| crc as u32);
+        Ok(Some(Self { kind, values, codec, plain_bytes, encoding, stored_bytes, crc }))
+    }
+
+    /// Those that count towards the chunk's, so none of a dictionary's.
+    pub fn entries(&self) -> usize {
+        if matches!(self.kind, PageKind::Dictionary) { 0 } else { self.values }
+    }
+
+    /// Whether it is a data page that needs no dictionary, and is compressed.
+    pub fn stands_alone(&self) -> bool {
+        self.entries() > 0 && self.encoding == PLAIN && self.codec != Codec::None
+    }
+
+    /// Checks and decompresses the page's bytes.
+    pub fn open(&self, stored: &[u8]) -> Result<Page> {
+        let Self { kind, values, codec, plain_bytes, encoding, crc, .. } = *self;
+        if let Some(crc) = crc {
+            check_crc(stored, crc)?;
+        }
+        let level_bytes = if let PageKind::V2([first, second]) = kind { first + second } else { 0 };
+        let data = if codec == Codec::None {
+            stored.to_owned()
+        } else {
+            expand(codec, stored, level_bytes, plain_bytes)?
+        };
+        Ok(Page { kind, values, encoding, data: Buffer::from_vec(data) })
+    }
+}
+
 impl Pages {
     pub fn open(file: &Arc<dyn ReadAt>, chunk: &Chunk, held: &Arc<Budget>) -> Result<Self> {
         use Codec::*;
@@ -106,7 +174,14 @@ impl Pages {
             *codec.ok_or_else(|| Error::unsupported(format_args!("Parquet codec {}", chunk.codec)))?;
         let length = (chunk.stored_bytes + UNCOUNTED_BYTES).min(file.size().saturating_sub(chunk.start));
         let input = RangeReader::new(file, chunk.start, length)?;
-        Ok(Self { input, codec, values_left: chunk.values, held: Arc::clone(held), page_bytes: 0 })
+        Ok(Self {
+            input,
+            codec,
+            peeked: Option::None,
+            values_left: chunk.values,
+            held: Arc::clone(held),
+            page_bytes: 0,
+        })
     }
 
     pub fn is_finished(&self) -> bool {
@@ -118,49 +193,52 @@ impl Pages {
         self.held.spend_on_values(count)
     }
 
-    pub fn next(&mut self) -> Result<Option<Page>> {
-        while !self.is_finished() {
+    pub fn peek(&mut self) -> Result<Option<Header>> {
+        while self.peeked.is_none() && !self.is_finished() {
             let header = self.next_header()?;
             let header = Fields::read(&mut &header[..])?;
-            let (plain_bytes, stored_bytes) = (header.size(2)?, header.size(3)?);
-            let mut is_compressed = true;
-            let (kind, details, encoding) = match header.size(1)? {
-                0 => {
-                    let details = header.required_child(5)?;
-                    (PageKind::V1([details.size(4)?, details.size(3)?]), details, 2)
-                }
-                2 => (PageKind::Dictionary, header.required_child(7)?, 2),
-                3 => {
-                    let details = header.required_child(8)?;
-                    is_compressed = details.flag(7).unwrap_or(true);
-                    (PageKind::V2([details.size(6)?, details.size(5)?]), details, 4)
-                }
-                _ => {
-                    self.input.take(stored_bytes)?;
-                    continue;
-                }
-            };
-            let (values, encoding) = (details.size(1)?, details.size(encoding)?);
-            self.held.refund(std::mem::take(&mut self.page_bytes));
-            self.held.spend(plain_bytes.max(stored_bytes))?;
-            if !matches!(kind, PageKind::Dictionary) {
-                self.page_bytes = plain_bytes.max(stored_bytes);
-                self.values_left =
-                    self.values_left.checked_sub(values).ok_or(Damage::Bad("a page has too many values"))?;
+            self.peeked = Header::read(&header, self.codec)?;
+            if self.peeked.is_none() {
+                self.input.skip(header.size(3)?)?;
             }
-            let stored = self.input.take(stored_bytes)?;
-            if let Some(crc) = header.integer(4) {
-                check_crc(stored, crc as u32)?;
-            }
-            let level_bytes = if let PageKind::V2([first, second]) = kind { first + second } else { 0 };
-            let data = if is_compressed && self.codec != Codec::None {
-                expand(self.codec, stored, level_bytes, plain_bytes)?
-            } else {
-                stored.to_owned()
-            };
-            return Ok(Some(Page { kind, values, encoding, data: Buffer::from_vec(data) }));
         }
-        Ok(None)
+        Ok(self.peeked)
+    }
+
+    pub fn next(&mut self) -> Result<Option<Page>> {
+        self.next_stored()?.map(|(header, stored)| header.open(stored)).transpose()
+    }
+
+    /// The next page, still compressed.
+    pub fn next_stored(&mut self) -> Result<Option<(Header, &[u8])>> {
+        let Some(header) = self.pass_header()? else { return Ok(None) };
+        let bytes = header.plain_bytes.max(header.stored_bytes);
+        self.held.refund(std::mem::take(&mut self.page_bytes));
+        self.held.spend(bytes)?;
+        if !matches!(header.kind, PageKind::Dictionary) {
+            self.page_bytes = bytes;
+        }
+        Ok(Some((header, self.input.take(header.stored_bytes)?)))
+    }
+
+    /// For a caller that will only [skip](Self::skip).
+    pub fn headers_only(mut self) -> Self {
+        self.input.read_bytes = HEADER_READ_BYTES;
+        self
+    }
+
+    pub fn skip(&mut self) -> Result<Option<Header>> {
+        let Some(header) = self.pass_header()? else { return Ok(None) };
+        self.input.skip(header.stored_bytes)?;
+        Ok(Some(header))
+    }
+
+    fn pass_header(&mut self) -> Result<Option<Header>> {
+        let header = self.peek()?;
+        self.peeked = None;
+        let left = self.values_left.checked_sub(header.map_or(0, |header| header.entries()));
+        self.values_left = left.ok_or(Damage::Bad("a page has too many values"))?;
+        Ok(header)
     }
 
     fn next_header(&mut self) -> Result<Vec<u8>> {

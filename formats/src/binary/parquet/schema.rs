@@ -26,6 +26,8 @@ pub(super) enum Physical {
     Boolean,
     /// An integer or a float of this many bytes.
     Word(usize),
+    /// A big-endian decimal of up to eight bytes.
+    ShortDecimal(usize),
     Fixed(usize),
     Bytes,
 }
@@ -85,6 +87,13 @@ impl Schema {
         Ok(Self { columns, leaves: builder.leaves, name_bytes: builder.name_bytes })
     }
 
+    /// The leaf of a column that is nothing but strings.
+    pub fn flat_text_leaf(&self, column: usize) -> Option<usize> {
+        let Node { leaves, form, .. } = &self.columns[column].1;
+        (matches!(form, Form::Leaf(_)) && self.leaves[leaves.start].physical == Physical::Bytes)
+            .then_some(leaves.start)
+    }
+
     pub fn targets(&self) -> Arc<[Target]> {
         let target = |(name, node): &(String, Node)| Target {
             name: name.clone(),
@@ -120,6 +129,13 @@ impl<'a> Element<'a> {
 
     fn logical_type(&self) -> Option<(usize, Fields<'a>)> {
         self.fields.child(10)?.choice()
+    }
+}
+
+impl Physical {
+    /// Whether its values are read as integers, and not as strings.
+    pub fn is_word(self) -> bool {
+        !matches!(self, Self::Fixed(_) | Self::Bytes)
     }
 }
 
@@ -222,7 +238,6 @@ impl Builder {
             7 if element.fields.size(2)? > 0 => (Physical::Fixed(element.fields.size(2)?), Meaning::Binary),
             _ => return Err(Damage::Bad("a column is of no known type")),
         };
-        self.leaves.push(Leaf { physical, levels });
         let is_integer = plain == Meaning::INTEGER;
         let is_bytes = matches!(plain, Meaning::Binary | Meaning::TextOrBinary);
         // A label that does not suit the stored type is passed over.
@@ -233,10 +248,15 @@ impl Builder {
             }
             _ => is_bytes,
         };
-        Ok(match self.label(element).filter(suits).unwrap_or(plain) {
-            Meaning::Unsigned32 if physical == Physical::Word(8) => Meaning::Unsigned64,
-            meaning => meaning,
-        })
+        let (physical, meaning) = match (physical, self.label(element).filter(suits).unwrap_or(plain)) {
+            (Physical::Word(8), Meaning::Unsigned32) => (physical, Meaning::Unsigned64),
+            (Physical::Fixed(width @ ..=8), meaning @ Meaning::Decimal { .. }) => {
+                (Physical::ShortDecimal(width), meaning)
+            }
+            both => both,
+        };
+        self.leaves.push(Leaf { physical, levels });
+        Ok(meaning)
     }
 
     fn honours_logical_types(&self) -> bool {
