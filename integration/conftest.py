@@ -26,6 +26,7 @@ _NEED_CONNECTOR_4 = [
 _NEED_LIBRARY = {
     "tests/test_console.py": "playwright",
     "tests/test_console_safety.py": "playwright",
+    "tests/test_iceberg.py": "pyiceberg",
     "tests/test_snowpark.py": "snowflake.snowpark",
     "tests/test_sqlalchemy.py": "sqlalchemy",
 }

@@ -187,9 +187,10 @@ def test_without_a_grant_no_route_does_or_tells_anything(own_server, key_pair, g
             return (call(own_server, route.method, path, headers, route.body) for headers in ways)
 
         before, faults = world.state(admin), []
+        open_to_visitor = {Who.ANYONE, Who.ANY_USER} | ({Who.WITH_USAGE} if grants else set())
         routes = [route for route in ROUTES if route.source in source.routes()]
         for route in routes:
-            for ways, allowed in [([{}], {Who.ANYONE}), (as_visitor, {Who.ANYONE, Who.ANY_USER})]:
+            for ways, allowed in [([{}], {Who.ANYONE}), (as_visitor, open_to_visitor)]:
                 got = list(replies(route, ways))
                 # An error may repeat the name that it was asked for.
                 told = [reply.text for reply in got if MARK in reply.text.upper() and succeeded(reply)]

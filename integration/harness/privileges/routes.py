@@ -9,6 +9,8 @@ class Who(Enum):
 
     ANYONE = auto()
     ANY_USER = auto()
+    # Whoever may use the database and its schema.
+    WITH_USAGE = auto()
     THE_ADMINISTRATOR = auto()
     # It needs a secret of its own, or a state that this request lacks.
     NOBODY = auto()
@@ -29,11 +31,13 @@ class Route:
     body: object = None
 
 
-ANYONE, ANY_USER, ADMINISTRATOR, NOBODY = Who
+ANYONE, ANY_USER, WITH_USAGE, ADMINISTRATOR, NOBODY = Who
 READ = "SELECT * FROM vault.room.hidden_table"
 PIPE = "/v1/data/pipes/VAULT.ROOM.HIDDEN_PIPE"
 STREAMING = "databases/VAULT/schemas/ROOM"
 CHANNEL = f"{STREAMING}/pipes/HIDDEN_ROWS/channels/c"
+ICEBERG = "/polaris/api/catalog/v1"
+NAMESPACE = f"{ICEBERG}/VAULT/namespaces/ROOM"
 LOGIN = {"data": {"LOGIN_NAME": "STRANGER", "PASSWORD": "a guess"}}
 
 ROUTES = [
@@ -104,6 +108,21 @@ ROUTES = [
         f"/v2/streaming/data/{STREAMING}/tables/HIDDEN_TWIN/rows",
         {"n": 7},
     ),
+    Route(NOBODY, "POST", "iceberg(oauth/tokens)", f"{ICEBERG}/oauth/tokens"),
+    Route(WITH_USAGE, "GET", "iceberg(config)", f"{ICEBERG}/config?warehouse=VAULT"),
+    Route(WITH_USAGE, "GET", "iceberg({database}/namespaces)", f"{ICEBERG}/VAULT/namespaces"),
+    Route(WITH_USAGE, "GET", "iceberg({database}/namespaces/{schema})", NAMESPACE),
+    Route(WITH_USAGE, "GET", "iceberg({database}/namespaces/{schema}/tables)", f"{NAMESPACE}/tables"),
+    *(
+        Route(
+            who,
+            method,
+            "iceberg({database}/namespaces/{schema}/tables/{table})",
+            f"{NAMESPACE}/tables/HIDDEN_TWIN",
+        )
+        for who, method in [(ADMINISTRATOR, "GET"), (ADMINISTRATOR, "HEAD"), (NOBODY, "DELETE")]
+    ),
+    Route(NOBODY, "GET", "/iceberg_files/{*key}", "/iceberg_files/guess.parquet"),
     Route(ANYONE, "GET", "/"),
     Route(ANYONE, "GET", "/console/{*path}", "/console/index.html"),
     Route(ANY_USER, "GET", "/console/api/session"),

@@ -30,18 +30,21 @@ impl App {
         peer: Peer,
     ) -> Result<Arc<Identity>> {
         if let Some(token) = credentials(headers, "Bearer") {
-            let attempt = Attempt {
-                proof: proof(token.to_owned()),
-                login_name: None,
-                client: Client::at(peer.address),
-            };
-            return self.engine.users().authenticate(attempt).await;
+            return self.accept(proof(token.to_owned()), peer).await;
         }
         let token = session_token(headers).map_err(|_| {
             Error::new(ErrorCode::BadJwt, "The request has neither a bearer token nor a session token.")
         })?;
         let session = self.sessions.authenticate(token)?;
         self.confirm_session(&session, peer).await.map(|()| Arc::clone(&session.identity))
+    }
+
+    /// Takes a token that names its user itself.
+    pub async fn accept(&self, proof: Proof, peer: Peer) -> Result<Arc<Identity>> {
+        self.engine
+            .users()
+            .authenticate(Attempt { proof, login_name: None, client: Client::at(peer.address) })
+            .await
     }
 
     /// Fails if someone who has signed in may no longer come in, or not from there.
@@ -77,6 +80,7 @@ impl App {
             .filter(|one| is_revoked(&one.identity))
             .for_each(|one| self.sessions.end(one));
         self.queries.cancel_unfinished(is_revoked);
+        self.iceberg.release_revoked();
     }
 }
 

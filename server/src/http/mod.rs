@@ -1,4 +1,5 @@
-//! The HTTP protocols: sessions and queries, the SQL API, file transfers, and Snowpipe's REST calls.
+//! The HTTP protocols: sessions and queries, the SQL API, file transfers, Snowpipe's REST calls, and the
+//! Iceberg catalog.
 //!
 //! Only the probes answer without credentials, which a signed URL carries in itself. Every body that is held in memory has a limit,
 //! which applies after decompression.
@@ -10,6 +11,7 @@ mod console;
 mod envelope;
 mod execute;
 mod files;
+mod iceberg;
 mod login;
 mod metrics;
 mod password_change;
@@ -52,6 +54,7 @@ const SWEEP_INTERVAL_MAX: Duration = Duration::from_secs(10);
 pub struct App {
     engine: Arc<Engine>,
     ingest: Arc<Ingest>,
+    iceberg: moulin_iceberg::Catalog,
     sessions: Sessions,
     queries: Queries,
     api_requests: parking_lot::Mutex<queries::RequestLog>,
@@ -70,6 +73,7 @@ impl App {
         )?;
         let sessions = Sessions::new(engine.settings());
         Ok(Arc::new(Self {
+            iceberg: moulin_iceberg::Catalog::new(Arc::clone(&engine)),
             engine,
             ingest,
             sessions,
@@ -89,7 +93,7 @@ impl App {
     /// Drops idle and revoked sessions and old results, for as long as it is awaited.
     pub async fn sweep(self: Arc<Self>) {
         loop {
-            let interval = self.sessions.idle_max.min(SWEEP_INTERVAL_MAX);
+            let interval = self.sessions.idle_max.min(self.sessions.token_life).min(SWEEP_INTERVAL_MAX);
             let has_revoked = tokio::time::timeout(interval, self.engine.users().revocation()).await.is_ok();
             let app = Arc::clone(&self);
             // Dropping a result deletes its file.
@@ -98,6 +102,7 @@ impl App {
                     app.end_revoked();
                 }
                 app.sessions.close_idle();
+                app.iceberg.release_unused();
                 app.queries.drop_unused(app.sessions.idle_max);
             });
             if let Err(error) = swept.await {
@@ -151,6 +156,7 @@ impl App {
         .route("/api/signed/{token}/{name}", get(files::by_token))
         .route("/results/{id}/{chunk}", get(query_routes::chunk))
         .route("/metrics", get(metrics::serve))
+        .merge(iceberg::router())
         .merge(console::router(self))
         .layer(CatchPanicLayer::new())
         .layer(map_response(console::forbid_rendering))

@@ -172,8 +172,8 @@ impl Reader {
         Ok(TableSnapshot::new(table_id, schema, self.version()?, self.partitions(table_id)?))
     }
 
-    /// The live partitions, by their first row ids.
-    pub(crate) fn partitions(&self, table_id: ObjectId) -> Result<Vec<Partition>> {
+    /// The live partitions, by their first row ids, with the statistics of only what they store.
+    pub fn partitions(&self, table_id: ObjectId) -> Result<Vec<Partition>> {
         self.partitions_where("table_id = ?1 AND removed_version IS NULL ORDER BY first_row_id", &[&table_id])
     }
 

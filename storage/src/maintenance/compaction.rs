@@ -78,8 +78,13 @@ pub(super) fn plan(candidates: Vec<Candidate>, effort: Effort) -> Vec<Vec<Candid
         small.pop();
     }
     chosen.append(&mut small);
-    chosen.sort_unstable_by_key(|candidate| candidate.first_row_id);
+    let mut steps = in_steps(chosen);
+    steps.retain(|step| step.len() > 1 || step[0].is_wasteful(effort));
+    steps
+}
 
+fn in_steps(mut chosen: Vec<Candidate>) -> Vec<Vec<Candidate>> {
+    chosen.sort_unstable_by_key(|candidate| candidate.first_row_id);
     let (mut steps, mut bytes) = (Vec::<Vec<Candidate>>::new(), 0);
     for candidate in chosen {
         bytes += candidate.live_bytes();
@@ -91,8 +96,14 @@ pub(super) fn plan(candidates: Vec<Candidate>, effort: Effort) -> Vec<Vec<Candid
             }
         }
     }
-    steps.retain(|step| step.len() > 1 || step[0].is_wasteful(effort));
     steps
+}
+
+/// Whether a rewrite is committed even if it leaves as many partitions, and sheds no row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Swap {
+    IfSmaller,
+    Always,
 }
 
 impl Reader {
@@ -135,20 +146,37 @@ impl Store {
         let mut done = Compacted::default();
         for step in plan(self.read(|reader| reader.candidates(table))?, effort) {
             pace()?;
-            let Compacted { partitions_removed, partitions_added } = self.rewrite(table, &step)?;
+            let Compacted { partitions_removed, partitions_added } =
+                self.rewrite(table, &step, Swap::IfSmaller)?;
             done.partitions_removed += partitions_removed;
             done.partitions_added += partitions_added;
         }
         Ok(done)
     }
 
+    /// Stores these partitions' rows again, in the table's present columns. Blocks.
+    pub fn renew_partitions(&self, table: ObjectId, partitions: &[Partition]) -> Result<()> {
+        let candidates = partitions.iter().map(|partition| Candidate {
+            id: partition.id.0,
+            first_row_id: partition.first_row_id,
+            rows: partition.rows,
+            deleted_rows: partition.deleted.len(),
+            bytes: partition.bytes,
+        });
+        for step in in_steps(candidates.collect()) {
+            self.files().disk_space()?.check()?;
+            self.rewrite(table, &step, Swap::Always)?;
+        }
+        Ok(())
+    }
+
     /// Does nothing if a user's statement has removed one of the partitions meanwhile.
-    fn rewrite(&self, table: ObjectId, step: &[Candidate]) -> Result<Compacted> {
+    fn rewrite(&self, table: ObjectId, step: &[Candidate], swap: Swap) -> Result<Compacted> {
         let _pin = self.pin();
         let Some((schema, sources)) = self.read(|reader| reader.sources(table, step))? else {
             return Ok(Compacted::default());
         };
-        self.rewrite_sources(table, &schema, sources)
+        self.rewrite_sources(table, &schema, sources, swap)
     }
 
     /// Rewrites the partitions in which deleted rows might be all that stands against `columns`, since a change
@@ -160,7 +188,7 @@ impl Store {
             if !partition.deleted.is_empty()
                 && columns.iter().any(|column| column.misfit(&partition.stats).is_some())
             {
-                self.rewrite_sources(table, &snapshot.schema, vec![partition])?;
+                self.rewrite_sources(table, &snapshot.schema, vec![partition], Swap::IfSmaller)?;
             }
         }
         Ok(())
@@ -171,6 +199,7 @@ impl Store {
         table: ObjectId,
         schema: &TableSchema,
         sources: Vec<Partition>,
+        swap: Swap,
     ) -> Result<Compacted> {
         let mut writer = PartitionWriter::with_row_ids(self.files().clone(), schema).using_reserve();
         for source in &sources {
@@ -180,7 +209,9 @@ impl Store {
         let done =
             Compacted { partitions_removed: sources.len() as u64, partitions_added: outputs.len() as u64 };
         // Numbers of different widths can keep partitions apart.
-        if outputs.len() >= sources.len() && sources.iter().all(|source| source.deleted.is_empty()) {
+        let is_smaller =
+            outputs.len() < sources.len() || sources.iter().any(|source| !source.deleted.is_empty());
+        if sources.is_empty() || (swap == Swap::IfSmaller && !is_smaller) {
             return Ok(Compacted::default());
         }
         let files = self.files().clone();

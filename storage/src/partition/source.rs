@@ -99,6 +99,11 @@ impl OpenPartition {
         Ok(Some(directory::pages(&listed, self.metadata.row_group(0).column(leaf).byte_range().0)))
     }
 
+    pub fn read_chunk(&self, leaf: usize) -> Result<Bytes> {
+        let (range, hash) = self.chunk(leaf)?;
+        self.source.checked(self.source.read(range)?, hash)
+    }
+
     /// Where a leaf's chunk is, and its hash.
     fn chunk(&self, leaf: usize) -> Result<(Range<u64>, u64)> {
         let (start, len) = self.metadata.row_group(0).column(leaf).byte_range();
@@ -123,8 +128,7 @@ impl PartitionFiles {
             return Err(source.damaged());
         }
         for leaf in 0..partition.metadata.row_group(0).num_columns() {
-            let (range, hash) = partition.chunk(leaf)?;
-            source.checked(source.read(range)?, hash)?;
+            partition.read_chunk(leaf)?;
             partition.directory(leaf)?;
         }
         Ok((partition.rows().into(), source.len()))
