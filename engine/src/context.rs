@@ -16,6 +16,7 @@ use crate::frame::Frame;
 use crate::journal::Caching;
 use crate::names::CatalogNames;
 use crate::transaction::Participation;
+use crate::warehouse::Compute;
 use crate::{Engine, Parameters, Request, Session, SessionState, dispatch};
 
 /// Cheap to clone. It holds the session's state as it was when the statement began.
@@ -39,6 +40,7 @@ pub struct StatementContext {
     /// The version up to which it reads streams outside a transaction, however often it is bound.
     pub(crate) changes_end: Arc<OnceLock<u64>>,
     pub(crate) profile: Arc<Profile>,
+    pub(crate) compute: Arc<Compute>,
     pub(crate) caching: Arc<Mutex<Option<Caching>>>,
 }
 
@@ -71,6 +73,7 @@ impl StatementContext {
             is_in_policy: false,
             changes_end: Arc::default(),
             profile: Arc::default(),
+            compute: Arc::default(),
             caching: Arc::default(),
         }
     }
@@ -270,6 +273,7 @@ impl StatementContext {
             | ObjectKind::NetworkPolicy
             | ObjectKind::Role
             | ObjectKind::Warehouse
+            | ObjectKind::ResourceMonitor
             | ObjectKind::Integration => {}
             ObjectKind::Schema => full.schema = Some(database(&name.schema)?),
             ObjectKind::Table

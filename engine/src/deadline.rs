@@ -1,5 +1,6 @@
 //! Stopping a statement: on request, after its timeout, or when nobody waits for it any longer.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -14,31 +15,28 @@ pub(crate) struct Deadline {
     stop: DropGuard,
     timeout: Duration,
     due: Instant,
+    cause: Arc<OnceLock<Error>>,
 }
 
 impl Deadline {
-    pub(crate) fn start(cancel: CancellationToken, timeout: Duration) -> Self {
+    pub(crate) fn start(cancel: CancellationToken, timeout: Duration, cause: Arc<OnceLock<Error>>) -> Self {
         let (token, due) = (cancel.clone(), Instant::now() + timeout);
         tokio::spawn(async move {
             if tokio::time::timeout_at(due, token.cancelled()).await.is_err() {
                 token.cancel();
             }
         });
-        Self { stop: cancel.drop_guard(), timeout, due }
+        Self { stop: cancel.drop_guard(), timeout, due, cause }
     }
 
-    /// Tells a timeout from the cancellation that enforces it.
+    /// Tells a timeout, or a warehouse's cause, from the cancellation that enforces it.
     pub(crate) fn explain(&self, error: Error) -> Error {
-        if error.code() != ErrorCode::Cancelled || Instant::now() < self.due {
-            return error;
+        match self.cause.get() {
+            _ if error.code() != ErrorCode::Cancelled => error,
+            Some(cause) => cause.clone(),
+            None if Instant::now() < self.due => error,
+            None => timed_out(self.timeout),
         }
-        let seconds = self.timeout.as_secs();
-        Error::new(
-            ErrorCode::Timeout,
-            format!(
-                "Statement reached its statement or warehouse timeout of {seconds} second(s) and was canceled."
-            ),
-        )
     }
 
     /// Keeps watch while a query's rows are read. The first error drops `rows`, which ends the query,
@@ -54,6 +52,14 @@ impl Deadline {
         })
         .boxed()
     }
+}
+
+pub(crate) fn timed_out(timeout: Duration) -> Error {
+    let seconds = timeout.as_secs();
+    let message = format!(
+        "Statement reached its statement or warehouse timeout of {seconds} second(s) and was canceled."
+    );
+    Error::new(ErrorCode::Timeout, message)
 }
 
 /// Abandons `work` on cancellation, so it must be work that commits nothing.

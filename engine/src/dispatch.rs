@@ -7,12 +7,11 @@ use moulin_sql::{
 use moulin_storage::ObjectKind;
 use moulin_types::{Error, Result};
 
-use crate::ddl::{
-    alter_table, database, file_format, listing, relation, role, sequence, table, view, warehouse,
-};
+use crate::ddl::{alter_table, database, file_format, listing, relation, role, sequence, table, view};
 use crate::ddl::{kind_of, routine};
 use crate::history::{clone, stream_ddl, undrop};
 use crate::variables;
+use crate::warehouse::{ddl as warehouse, monitor, needs_turn};
 use crate::{Outcome, StatementContext, StatementKind, dml, parameters, policy};
 
 pub(crate) async fn execute(context: &StatementContext, statement: &Statement) -> Result<Outcome> {
@@ -26,6 +25,7 @@ pub(crate) async fn execute(context: &StatementContext, statement: &Statement) -
         return crate::explain::explain(context, explain).await;
     }
     if !context.describe_only {
+        let _turn = if needs_turn(statement) { context.take_turn().await? } else { None };
         return run(context, statement).await;
     }
     let outcome = match statement {
@@ -99,6 +99,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             Definition::Policy(definition) => policy::create(context, &create, definition),
             Definition::Role => role::create(context, &create),
             Definition::Warehouse => warehouse::create(context, &create),
+            Definition::ResourceMonitor => monitor::create(context, &create),
             Definition::FileFormat => file_format::create(context, &create),
             _ => return Ok(None),
         },
@@ -115,6 +116,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             | ObjectType::RowAccessPolicy => context.drop_object(kind_of(drop.kind)?, &drop).wait(),
             ObjectType::Role => role::drop(context, &drop),
             ObjectType::Warehouse => warehouse::drop(context, &drop),
+            ObjectType::ResourceMonitor => monitor::drop(context, &drop),
             ObjectType::FileFormat => context.drop_object(ObjectKind::FileFormat, &drop).wait(),
             _ => return Ok(None),
         },
@@ -125,6 +127,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             ShowSubject::Objects(ObjectType::FileFormat) => file_format::show(context, &show),
             ShowSubject::Objects(ObjectType::Role) => role::show(context, &show),
             ShowSubject::Objects(ObjectType::Warehouse) => warehouse::show(context, &show),
+            ShowSubject::Objects(ObjectType::ResourceMonitor) => monitor::show(context, &show),
             ShowSubject::Objects(ObjectType::Sequence) => sequence::show(context, &show),
             ShowSubject::Objects(ObjectType::Stream) => stream_ddl::show(context, &show),
             ShowSubject::Objects(ObjectType::View) => view::show(context, &show),
@@ -176,6 +179,9 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
         }
         Statement::Alter { kind: ObjectType::FileFormat, name, if_exists, action } => {
             file_format::alter(context, &name, if_exists, action)
+        }
+        Statement::Alter { kind: ObjectType::ResourceMonitor, name, if_exists, action } => {
+            monitor::alter(context, &name, if_exists, action)
         }
         Statement::Alter { kind: ObjectType::Role, name, if_exists, action } => {
             role::alter(context, &name, if_exists, action)

@@ -22,7 +22,7 @@ use crate::{Body, Outcome, StatementContext, StatementKind, journal};
 pub async fn select(context: &StatementContext, query: Box<ast::Query>) -> Result<Outcome> {
     let start = async {
         let bind = move |context: &StatementContext| {
-            let plan = context.bind(|bind| context.engine().queries.plan(&query, bind))?;
+            let plan = context.bind(|bind| context.queries()?.plan(&query, bind))?;
             Ok((journal::cache_key(context, &query, &plan), plan))
         };
         let (key, plan) = context.blocking(bind).await?;

@@ -20,7 +20,7 @@ pub(crate) async fn explain(context: &StatementContext, statement: &Explain) -> 
     let query = statement.query.clone();
     let plan = context
         .describing()
-        .blocking(move |context| context.bind(|bind| context.engine().queries.plan(&query, bind)))
+        .blocking(move |context| context.bind(|bind| context.queries()?.plan(&query, bind)))
         .await?;
     let operations = plan.explain().await?;
     let named = move |context: &StatementContext| {

@@ -35,11 +35,11 @@ mod tests;
 mod transaction;
 mod users;
 mod variables;
+mod warehouse;
 
 pub use arguments::Call;
 pub use context::{SessionSettings, StatementContext};
 pub use ddl::view::{ViewColumn, ViewProperties};
-pub use ddl::warehouse::warehouse_size;
 pub use ddl::{Created, Listed, TableProperties, dated_text_columns, text_columns};
 pub use dml::{BoundRows, select};
 pub use encryption::key_settings;
@@ -62,3 +62,4 @@ pub use system::{
 };
 pub use transaction::{AfterCommit, CommitHook, LockGuard, OwnWrites, TransactionScope};
 pub use users::{ADMIN_USER, Attempt, Client, ExternalOauth, Identity, Passcode, Password, Proof, Users};
+pub use warehouse::{Metered, warehouse_size};

@@ -128,7 +128,8 @@ impl<'a> CatalogNames<'a> {
 
 impl Names for CatalogNames<'_> {
     fn fetch(&self, plan: &mut dyn FnMut(&QueryRuntime) -> Result<Plan>) -> Result<Vec<RecordBatch>> {
-        let plan = plan(&self.context.engine().queries)?;
+        let plan = plan(self.context.queries()?)?;
+        let _turn = self.context.take_turn_at_once()?;
         let rows = async { plan.execute().await?.try_collect().await };
         futures::executor::block_on(self.context.cancel().run_until_cancelled(rows))
             .ok_or_else(Error::cancelled)?
@@ -140,6 +141,9 @@ impl Names for CatalogNames<'_> {
             |table: &TableRef| self.ask(|extension| extension.table(&self.context, &reader, table));
         let foreign =
             |table: &TableRef| extended(table)?.ok_or_else(|| Error::unsupported("this kind of table"));
+        if !matches!(table, TableRef::Named(_)) {
+            self.context.compute.note_rows();
+        }
         let name = match table {
             TableRef::Named(name) => name,
             TableRef::Through(name, lens) => {
@@ -180,6 +184,9 @@ impl Names for CatalogNames<'_> {
                 None => None,
             },
         };
+        if !matches!(found, Some(Table::View(_))) {
+            self.context.compute.note_rows();
+        }
         found.ok_or_else(|| Error::not_found("Object", name))
     }
 

@@ -322,7 +322,8 @@ impl Session {
         // Maintenance would wait for a pin of its own.
         let pin =
             (!matches!(parsed.statement, moulin_sql::Statement::Maintain(_))).then(|| context.store().pin());
-        let deadline = Deadline::start(context.cancel().clone(), context.state().parameters.timeout());
+        let (timeout, cause) = (context.state().parameters.timeout(), Arc::clone(&context.compute.cause));
+        let deadline = Deadline::start(context.cancel().clone(), timeout, cause);
         let entry =
             (self.is_recorded && !context.describe_only).then(|| Entry::begin(&context, &parsed.text));
         let result = match transaction::execute(&context, statement).await {

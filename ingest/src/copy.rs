@@ -34,6 +34,8 @@ pub(crate) fn execute(
     loader: &Loader,
     copy: &CopyInto,
 ) -> Result<Outcome> {
+    let sized = context.warehouse_threads()?.map(|threads| loader.on_threads(threads));
+    let loader = sized.as_ref().unwrap_or(loader);
     // Each lost race is another statement's commit, so the server as a whole always gets on.
     loop {
         let plan = LoadPlan::compile(context, stages, copy, Origin::Copy)?;

@@ -208,7 +208,7 @@ impl Scheduler {
         else {
             return Ok(Ending::Skipped);
         };
-        let effects = Effects::of(&body.statement);
+        let (effects, _metered) = (Effects::of(&body.statement), self.engine.meter(running.task));
         running.record.lock().started_at = Some(self.clock.now());
         if let Some(condition) = alert_condition {
             let request = Request { cancel: cancel.clone(), ..Request::default() };

@@ -42,6 +42,7 @@ pub struct Server {
     stop_listening: CancellationToken,
     serving: AbortOnDropHandle<Vec<()>>,
     _sweeping: AbortOnDropHandle<()>,
+    _supervising: AbortOnDropHandle<()>,
 }
 
 impl Server {
@@ -71,6 +72,7 @@ impl Server {
         let (ingest, scheduler, app) = spawn_blocking(move || {
             moulin_script::register(&opened);
             let ingest = Ingest::start(Arc::clone(&opened))?;
+            opened.notify_through(&ingest.notifier());
             let scheduler = Scheduler::start(Arc::clone(&opened), ingest.notifier(), Arc::new(SystemClock));
             if let Some(path) = &opened.settings().init_file {
                 run_init_file(&opened, path)
@@ -82,6 +84,7 @@ impl Server {
 
         phase.send_replace(Phase::Serving(app.router(), Arc::clone(engine.store())));
         let _sweeping = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&app).sweep()));
+        let _supervising = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&engine).supervise_warehouses()));
         let maintenance = engine.start_maintenance()?;
         Ok(Self {
             maintenance,
@@ -97,6 +100,7 @@ impl Server {
             stop_listening,
             serving,
             _sweeping,
+            _supervising,
         })
     }
 
@@ -124,6 +128,9 @@ impl Server {
         block_in_place(|| self.maintenance.stop(GRACE));
         if let Err(error) = self.engine.write_history().await {
             tracing::warn!(%error, "the latest statements are missing from the query history");
+        }
+        if let Err(error) = block_in_place(|| self.engine.record_usage()) {
+            tracing::warn!(%error, "the latest use is missing from the metering history");
         }
         // Closing the catalog would do this, but a task that is still ending may keep it open past the exit.
         if let Err(error) = block_in_place(|| self.engine.store().checkpoint()) {

@@ -260,6 +260,7 @@ impl<'a> Cursor<'a> {
             | ObjectType::NetworkPolicy
             | ObjectType::Role
             | ObjectType::Warehouse
+            | ObjectType::ResourceMonitor
             | ObjectType::Integration(_) => name.schema.is_none(),
         };
         if fits {

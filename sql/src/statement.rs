@@ -148,6 +148,7 @@ pub enum ObjectType {
     NetworkPolicy,
     Role,
     Warehouse,
+    ResourceMonitor,
     /// Integrations of all types share one namespace, and most statements may leave the type out.
     Integration(Option<IntegrationType>),
 }
@@ -191,6 +192,7 @@ impl fmt::Display for ObjectType {
             Self::NetworkPolicy => "NETWORK POLICY",
             Self::Role => "ROLE",
             Self::Warehouse => "WAREHOUSE",
+            Self::ResourceMonitor => "RESOURCE MONITOR",
             Self::Integration(None) => "INTEGRATION",
             Self::Integration(Some(IntegrationType::Storage)) => "STORAGE INTEGRATION",
             Self::Integration(Some(IntegrationType::Notification)) => "NOTIFICATION INTEGRATION",
@@ -263,6 +265,7 @@ pub enum Definition {
     NetworkPolicy,
     Role,
     Warehouse,
+    ResourceMonitor,
     Integration(IntegrationType),
 }
 
@@ -289,6 +292,7 @@ impl Definition {
             Self::NetworkPolicy => ObjectType::NetworkPolicy,
             Self::Role => ObjectType::Role,
             Self::Warehouse => ObjectType::Warehouse,
+            Self::ResourceMonitor => ObjectType::ResourceMonitor,
             Self::Integration(of_type) => ObjectType::Integration(Some(*of_type)),
         }
     }

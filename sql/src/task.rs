@@ -59,6 +59,7 @@ pub struct AlterWarehouse {
 pub enum WarehouseAction {
     Resume,
     Suspend,
+    AbortQueries,
     RenameTo(ObjectName),
     Change(PropertyChange),
 }

@@ -13,6 +13,7 @@ pub mod inspection;
 pub mod ledger;
 pub mod logins;
 pub mod maintenance;
+pub mod metering;
 pub mod outbox;
 mod ownership;
 pub mod partition;

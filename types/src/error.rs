@@ -48,6 +48,8 @@ error_codes! {
     TransactionScope = (90239, "22000"),
     Cancelled = (604, "57014"),
     Timeout = (630, "57014"),
+    WarehouseSuspended = (606, "57P03"),
+    QuotaExceeded = (90073, "22000"),
     NoHistory = (707, "02000"),
     PolicyInUse = (3531, "23001"),
     StaleStream = (91901, "22000"),

@@ -24,7 +24,9 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
     match root {
         DataFusionError::ResourcesExhausted(detail) => Error::new(
             ErrorCode::LimitExceeded,
-            format!("The query needs more memory than the query_memory setting allows: {detail}"),
+            format!(
+                "The query needs more memory than the query_memory setting or its warehouse allows: {detail}"
+            ),
         ),
         DataFusionError::IoError(cause) => Error::io("run the query", cause),
         DataFusionError::NotImplemented(what) => Error::unsupported(what),

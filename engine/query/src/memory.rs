@@ -13,17 +13,41 @@ use datafusion::execution::memory_pool::{
 const ALLOWANCES: usize = 128;
 const SORT_BYTES_MIN: usize = 32 << 20;
 
+/// What the queries of one runtime draw on.
+#[derive(Clone)]
+pub(crate) struct Pools {
+    own: Arc<FairSpillPool>,
+    whole: Option<Arc<FairSpillPool>>,
+}
+
+impl Pools {
+    pub fn new(bytes: usize) -> Self {
+        Self { own: Arc::new(FairSpillPool::new(bytes)), whole: None }
+    }
+
+    /// A limit of its own, within this one.
+    pub fn part(&self, bytes: usize) -> Self {
+        Self { whole: Some(Arc::clone(&self.own)), ..Self::new(bytes) }
+    }
+}
+
 /// One query's use of the shared pool. Up to a small allowance it is never refused, so a query that has
 /// taken everything fails no small one.
 #[derive(Debug)]
 pub(crate) struct QueryMemory {
     shared: Arc<FairSpillPool>,
+    /// The server's pool, if the shared one is a warehouse's part of it.
+    whole: Option<Arc<FairSpillPool>>,
     used: AtomicUsize,
 }
 
 impl QueryMemory {
-    pub fn new(shared: Arc<FairSpillPool>) -> Self {
-        Self { shared, used: AtomicUsize::new(0) }
+    pub fn new(Pools { own, whole }: Pools) -> Self {
+        Self { shared: own, whole, used: AtomicUsize::new(0) }
+    }
+
+    fn pools(&self) -> impl Iterator<Item = &Arc<FairSpillPool>> {
+        std::iter::once(&self.shared).chain(&self.whole)
     }
 
     fn limit(&self) -> usize {
@@ -52,24 +76,24 @@ impl MemoryPool for QueryMemory {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.shared.register(consumer);
+        self.pools().for_each(|pool| pool.register(consumer));
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.shared.unregister(consumer);
+        self.pools().for_each(|pool| pool.unregister(consumer));
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
         if is_counted(reservation) {
             self.used.fetch_add(bytes, Relaxed);
-            self.shared.grow(reservation, bytes);
+            self.pools().for_each(|pool| pool.grow(reservation, bytes));
         }
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
         if is_counted(reservation) {
             self.used.fetch_sub(bytes, Relaxed);
-            self.shared.shrink(reservation, bytes);
+            self.pools().for_each(|pool| pool.shrink(reservation, bytes));
         }
     }
 
@@ -81,6 +105,9 @@ impl MemoryPool for QueryMemory {
             self.grow(reservation, bytes);
         } else {
             self.shared.try_grow(reservation, bytes)?;
+            if let Some(whole) = &self.whole {
+                whole.try_grow(reservation, bytes).inspect_err(|_| self.shared.shrink(reservation, bytes))?;
+            }
             self.used.fetch_add(bytes, Relaxed);
         }
         Ok(())

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -26,7 +25,7 @@ use crate::bind::{Binder, BoundQuery, Output};
 use crate::error::from_datafusion;
 use crate::interrupt::interruptible;
 use crate::lower::lower_query;
-use crate::memory::QueryMemory;
+use crate::memory::{Pools, QueryMemory};
 use crate::optimize::lookup;
 use crate::{BindContext, Operation, Profile, explain, optimize, scan};
 
@@ -35,12 +34,12 @@ const STACK_BYTES: usize = 64 << 20;
 /// How far a query runs ahead of its reader.
 const BATCHES_AHEAD_MAX: usize = 2;
 
-/// Threads and memory shared by every query of a server. Queries run on its own threads.
+/// Threads and memory shared by the queries of a server, or of one warehouse. Queries run on its own threads.
 pub struct QueryRuntime {
     store: Arc<Store>,
     session: Arc<SessionState>,
     lookup_session: Arc<SessionState>,
-    memory: Arc<FairSpillPool>,
+    memory: Pools,
     handle: Handle,
     /// `None` only while dropping.
     threads: Option<Runtime>,
@@ -78,6 +77,29 @@ impl QueryRuntime {
         let spill = crate::spill::disk_manager(spill_dir, store.scratch()).map_err(from_datafusion)?;
         let environment =
             RuntimeEnvBuilder::new().with_disk_manager_builder(spill).build_arc().map_err(from_datafusion)?;
+        Self::start(store, environment, threads, (Pools::new(memory_bytes), memory_bytes), use_statistics)
+    }
+
+    /// Another runtime with threads of its own, whose queries may take this much of this one's memory.
+    pub fn share(&self, threads: usize, memory_bytes: usize) -> Result<Self> {
+        let (store, environment) = (Arc::clone(&self.store), Arc::clone(self.session.runtime_env()));
+        let use_statistics = optimize::uses_statistics(self.session.config());
+        Self::start(
+            store,
+            environment,
+            threads,
+            (self.memory.part(memory_bytes), memory_bytes),
+            use_statistics,
+        )
+    }
+
+    fn start(
+        store: Arc<Store>,
+        environment: Arc<RuntimeEnv>,
+        threads: usize,
+        (memory, memory_bytes): (Pools, usize),
+        use_statistics: bool,
+    ) -> Result<Self> {
         let config = SessionConfig::new()
             .with_target_partitions(threads)
             // Each sort sets this aside for merging what it spills, and a join has two on each thread.
@@ -95,7 +117,7 @@ impl QueryRuntime {
             store,
             lookup_session: Arc::new(lookup::session(&session)),
             session: Arc::new(session),
-            memory: Arc::new(FairSpillPool::new(memory_bytes)),
+            memory,
             handle: threads.handle().clone(),
             threads: Some(threads),
         })
@@ -144,7 +166,7 @@ impl QueryRuntime {
             wait: binder.wait,
             hides_something: binder.secrecy.hides_something,
             session: Arc::clone(if is_lookup { &self.lookup_session } else { &self.session }),
-            memory: Arc::clone(&self.memory),
+            memory: self.memory.clone(),
             // A query that helps to bind a secret definition is part of that.
             profile: if binder.secrecy.is_within { Arc::default() } else { Arc::clone(&context.profile) },
             handle: self.handle.clone(),
@@ -169,7 +191,7 @@ pub struct Plan {
     wait: Duration,
     hides_something: bool,
     session: Arc<SessionState>,
-    memory: Arc<FairSpillPool>,
+    memory: Pools,
     profile: Arc<Profile>,
     handle: Handle,
 }
@@ -251,7 +273,7 @@ impl Plan {
             interruptible(scan::share_join_keys(session.create_physical_plan(&self.logical).await?)?, stop)?;
         self.profile.add_planning(started.elapsed());
         let _step = self.profile.watch(&physical);
-        let memory_pool = Arc::new(QueryMemory::new(Arc::clone(&self.memory)));
+        let memory_pool = Arc::new(QueryMemory::new(self.memory.clone()));
         let environment = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(session.runtime_env()) };
         let task = TaskContext::from(session).with_runtime(Arc::new(environment));
         let mut batches = execute_stream(physical, Arc::new(task))?;

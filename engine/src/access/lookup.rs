@@ -64,6 +64,9 @@ impl StatementContext {
 
     /// Fails unless an object of the kind may be put under `parent`.
     pub fn require_create(&self, reader: &Reader, kind: ObjectKind, parent: ObjectId) -> Result<()> {
+        if kind == ObjectKind::ResourceMonitor {
+            return self.require_role(reader, crate::users::ADMIN_ROLE);
+        }
         if parent == ObjectId::ACCOUNT {
             return self.require_in_account(reader, Privilege::Create(kind));
         }

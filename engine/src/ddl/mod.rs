@@ -17,7 +17,6 @@ pub(crate) mod show;
 pub(crate) mod table;
 mod template;
 pub(crate) mod view;
-pub(crate) mod warehouse;
 
 use moulin_sql::{
     Create, CreateMode, Definition, DropObject, Lifetime, ObjectType, PropertyChange, TableDefinition,
@@ -28,6 +27,7 @@ use moulin_storage::{
 use moulin_types::{Error, ErrorCode, ObjectName, Options, Result, quote_identifier};
 use serde::Serialize;
 
+pub(crate) use show::yes_no;
 pub use show::{Listed, dated_text_columns, text_columns};
 pub use table::TableProperties;
 

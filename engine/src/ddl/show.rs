@@ -145,6 +145,7 @@ impl StatementContext {
                 | ObjectKind::User
                 | ObjectKind::NetworkPolicy
                 | ObjectKind::Warehouse
+                | ObjectKind::ResourceMonitor
         ) {
             let (None | Some(ShowScope::Account)) = scope else { return Err(self.bad_scope()) };
             let objects = shown(reader.list(kind, ObjectId::ACCOUNT)?)?.into_iter();

@@ -169,7 +169,7 @@ fn plan_rows(
     declared: &[ColumnDefinition],
     query: &ast::Query,
 ) -> Result<(Vec<NewColumn>, Plan)> {
-    let queries = &context.engine().queries;
+    let queries = context.queries()?;
     let plan = context.bind(|bind| queries.plan(query, bind))?;
     if !declared.is_empty() && declared.len() != plan.columns().len() {
         return Err(Error::compilation(ErrorCode::InsertColumnCount, "Invalid column definition list"));

@@ -12,7 +12,7 @@ use crate::deadline::unless_cancelled;
 impl StatementContext {
     /// Runs the query of a USING TEMPLATE clause, and gives each column with any EXPRESSION. It blocks.
     pub fn template_columns(&self, query: &ast::Query) -> Result<Vec<(ColumnDefinition, Option<String>)>> {
-        let plan = self.bind(|bind| self.engine().queries.plan(query, bind))?;
+        let plan = self.bind(|bind| self.queries()?.plan(query, bind))?;
         let [result] = plan.columns() else { return Err(malformed()) };
         let sql_type = result.sql_type;
         let only_value = async {

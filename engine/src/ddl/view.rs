@@ -124,8 +124,7 @@ fn columns(
         return Err(Error::invalid("A RECURSIVE view needs a list of columns."));
     }
     let query = with_recursion(view.query.clone(), recursive_as, &listed)?;
-    let plan =
-        home.bind(|bind| home.engine().queries.plan(&query, &BindContext { binds: &[], ..bind.clone() }))?;
+    let plan = home.bind(|bind| home.queries()?.plan(&query, &BindContext { binds: &[], ..bind.clone() }))?;
     if !listed.is_empty() && listed.len() != plan.columns().len() {
         return Err(Error::invalid("Invalid column definition list"));
     }

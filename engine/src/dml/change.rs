@@ -21,8 +21,7 @@ pub(crate) fn change(context: &StatementContext, change: &Change) -> Result<Outc
     context.lock(&target.table)?;
     let (snapshot, RowsPlan { plan, places }) = context.bind(|bind| {
         let snapshot = target.snapshot(context, bind)?;
-        let plan =
-            context.engine().queries.plan_change(change, (target.name.clone(), snapshot.clone()), bind)?;
+        let plan = context.queries()?.plan_change(change, (target.name.clone(), snapshot.clone()), bind)?;
         Ok((snapshot, plan))
     })?;
     let is_protected = plan.hides_something();

@@ -58,11 +58,8 @@ pub(crate) fn insert(context: &StatementContext, insert: &Insert) -> Result<Outc
     let repeated =
         context.bound_rows.as_ref().map(|rows| rows.query(&insert.source, &columns)).transpose()?;
     let (plan, replaced) = context.bind(|bind| {
-        let plan = context.engine().queries.plan_into(
-            repeated.as_ref().unwrap_or(&insert.source),
-            &columns,
-            bind,
-        )?;
+        let plan =
+            context.queries()?.plan_into(repeated.as_ref().unwrap_or(&insert.source), &columns, bind)?;
         Ok((plan, insert.overwrite.then(|| target.snapshot(context, bind)).transpose()?))
     })?;
     let partitions = write_partitions(context, plan, &schema)?;
@@ -96,7 +93,7 @@ pub(crate) fn multi_insert(context: &StatementContext, insert: &MultiInsert) -> 
             .iter()
             .map(|(target, _)| insert.overwrite.then(|| target.snapshot(context, bind)).transpose());
         let replaced: Vec<_> = replaced.collect::<Result<_>>()?;
-        Ok((context.engine().queries.plan_multi_insert(insert, &schemas, bind)?, replaced))
+        Ok((context.queries()?.plan_multi_insert(insert, &schemas, bind)?, replaced))
     })?;
     for_each_batch(context, plan, |batch| {
         for (values, &place) in values.iter().zip(&places) {

@@ -27,10 +27,10 @@ pub(crate) async fn run_or_reuse(
     key: Option<CacheKey>,
     plan: Plan,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let Some(key) = key else { return plan.execute().await };
+    let Some(key) = key else { return context.run_in_turn(plan).await };
     let found = context.engine().journal.results.cached(key);
     *context.caching.lock() = Some(Caching { key, found: found.clone() });
-    let Some(kept) = found else { return plan.execute().await };
+    let Some(kept) = found else { return context.run_in_turn(plan).await };
     context.profile.add_reuse();
     Ok(kept.stream())
 }

@@ -16,6 +16,7 @@ use uuid::Uuid;
 use super::results::{CacheKey, Keeper, Kept};
 use super::{Caching, Journal};
 use crate::access::Author;
+use crate::warehouse::Compute;
 use crate::{Body, Outcome, Session, SessionState, StatementContext, StatementKind};
 
 const UNKNOWN_TYPE: &str = "UNKNOWN";
@@ -25,6 +26,7 @@ pub(crate) struct Entry {
     journal: Arc<Journal>,
     record: QueryRecord,
     profile: Arc<Profile>,
+    compute: Arc<Compute>,
     runtime: Handle,
     secrets_before: u64,
 }
@@ -33,7 +35,10 @@ impl Entry {
     pub fn begin(context: &StatementContext, text: &str) -> Self {
         let query_type = context.action.replace(' ', "_");
         let record = new_record(&context.session, context.state(), context.query_id(), text, query_type);
-        Self::of(&context.session, record, context.cancel().clone(), Arc::clone(&context.profile))
+        let mut entry =
+            Self::of(&context.session, record, context.cancel().clone(), Arc::clone(&context.profile));
+        entry.compute = Arc::clone(&context.compute);
+        entry
     }
 
     /// Records a statement that could not be parsed.
@@ -48,7 +53,14 @@ impl Entry {
     fn of(session: &Session, record: QueryRecord, cancel: CancellationToken, profile: Arc<Profile>) -> Self {
         let journal = Arc::clone(&session.engine.journal);
         journal.begin(Arc::new(record.clone()), cancel);
-        Self { journal, record, profile, runtime: Handle::current(), secrets_before: session.secrets_given() }
+        Self {
+            journal,
+            record,
+            profile,
+            compute: Arc::default(),
+            runtime: Handle::current(),
+            secrets_before: session.secrets_given(),
+        }
     }
 
     fn fail(&mut self, error: &Error) {
@@ -81,6 +93,7 @@ impl Drop for Entry {
     fn drop(&mut self) {
         let mut record = std::mem::take(&mut self.record);
         (record.planning_micros, record.steps) = self.profile.take();
+        record.queued_micros = self.compute.queued_micros();
         record.ended_at = Some(Timestamp::now());
         self.journal.end(record, &self.runtime);
     }

@@ -44,8 +44,10 @@ const HISTORY: &[Column] = &[
     }),
     ("COMPILATION_TIME", SqlType::INTEGER, |query| (query.planning_micros / 1000).into()),
     ("EXECUTION_TIME", SqlType::INTEGER, |query| {
-        (elapsed_micros(query) / 1000).saturating_sub(query.planning_micros / 1000).into()
+        let elsewhere = query.planning_micros / 1000 + query.queued_micros / 1000;
+        (elapsed_micros(query) / 1000).saturating_sub(elsewhere).into()
     }),
+    ("QUEUED_OVERLOAD_TIME", SqlType::INTEGER, |query| (query.queued_micros / 1000).into()),
     ("ROWS_INSERTED", SqlType::INTEGER, |query| changed(query, "inserted")),
     ("ROWS_UPDATED", SqlType::INTEGER, |query| changed(query, "updated")),
     ("ROWS_DELETED", SqlType::INTEGER, |query| changed(query, "deleted")),

@@ -102,6 +102,7 @@ pub(crate) fn register_built_in(engine: &Engine) {
     crate::policy::register(engine);
     crate::access::register_views(engine);
     crate::users::register_views(engine);
+    crate::warehouse::register(engine);
     routines::register(engine);
     definitions::register(engine);
     views::register(engine);

@@ -41,7 +41,8 @@ pub use sign_in::{Attempt, Proof};
 use user::Account;
 pub(crate) use user::User;
 
-use crate::ddl::{role, warehouse};
+use crate::ddl::role;
+use crate::warehouse::ddl as warehouse;
 use crate::{Engine, Outcome, StatementContext};
 
 pub const ADMIN_USER: &str = "ADMIN";

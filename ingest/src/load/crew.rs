@@ -18,8 +18,8 @@ const CANCEL_POLL: Duration = Duration::from_millis(20);
 pub(super) struct Crew {
     threads: usize,
     busy: AtomicUsize,
-    bulk_loads: Mutex<usize>,
-    bulk_load_ended: Condvar,
+    bulk_loads: Arc<Mutex<usize>>,
+    bulk_load_ended: Arc<Condvar>,
 }
 
 /// Counts one thread as busy.
@@ -36,9 +36,15 @@ impl Crew {
         Self {
             threads,
             busy: AtomicUsize::new(0),
-            bulk_loads: Mutex::new(0),
-            bulk_load_ended: Condvar::new(),
+            bulk_loads: Arc::default(),
+            bulk_load_ended: Arc::default(),
         }
+    }
+
+    /// Other threads, under the same bound on large loads.
+    pub fn apart(&self, threads: usize) -> Self {
+        let (bulk_loads, bulk_load_ended) = (Arc::clone(&self.bulk_loads), Arc::clone(&self.bulk_load_ended));
+        Self { bulk_loads, bulk_load_ended, ..Self::new(threads) }
     }
 
     pub fn seat(&self) -> Seat<'_> {

@@ -123,6 +123,11 @@ impl Loader {
         }
     }
 
+    /// For a load that has these threads to itself, and takes none of the shared ones.
+    pub fn on_threads(&self, threads: usize) -> Self {
+        Self { store: Arc::clone(&self.store), crew: Arc::new(self.crew.apart(threads)), ..*self }
+    }
+
     /// Reads what is new in the files and writes its partitions. Blocks.
     pub fn load(
         &self,

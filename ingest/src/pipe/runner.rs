@@ -285,6 +285,7 @@ impl<'a> Runner<'a> {
                 }
             }
         }
+        let _metered = self.pipes.engine.meter(self.activity.pipe.id);
         let mut prepared = (!files.is_empty())
             .then(|| self.pipes.loader.load(plan, files, self.activity.stop()))
             .transpose()?;

@@ -203,6 +203,7 @@ impl Channels {
             let plan = super::plan(&context, &pipe.copy()?)?;
             // A repeat goes through a commit too, because the first one's outcome may have been in doubt.
             let records = step.records(if is_new { &append.rows } else { &[] });
+            let _metered = context.engine().meter(pipe.id());
             let prepared = self.loader.load_records(&plan, &reference, &records, pipe.stop());
             let (shared, step) = (Arc::clone(&pipe), step.clone());
             let committed = prepared.and_then(|prepared| {

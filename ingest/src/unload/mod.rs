@@ -50,7 +50,7 @@ pub(crate) fn execute(context: &StatementContext, stages: &Stages, unload: Unloa
     let schema = first.as_ref().map_or_else(|| Schema::empty().into(), RecordBatch::schema);
     let encoder = Encoder::new(&format, &columns, &schema, options.header, context.formats())?;
 
-    let threads = context.engine().settings().threads;
+    let threads = context.warehouse_threads()?.unwrap_or(context.engine().settings().threads);
     let written = thread::scope(|scope| {
         let destination = Destination::new(scope, &location, &options, &encoder, context.query_id());
         let mut parts = Parts::new(scope, &encoder, destination, &options, threads);

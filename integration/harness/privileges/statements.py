@@ -150,6 +150,7 @@ CREATIONS = [
     ),
     guarded("Definition::User", "CREATE USER other", "CREATE USER ON ACCOUNT"),
     guarded("Definition::Role", "CREATE ROLE other", "CREATE ROLE ON ACCOUNT"),
+    guarded("Definition::ResourceMonitor", "CREATE RESOURCE MONITOR other"),
     guarded("Definition::Warehouse", "CREATE WAREHOUSE other", "CREATE WAREHOUSE ON ACCOUNT"),
     guarded(
         "Definition::Integration",
@@ -193,6 +194,8 @@ ALTERATIONS = [
     guarded("", "ALTER STAGE hidden_stage REFRESH", WRITE_STAGE),
     guarded("", "ALTER INTEGRATION hidden_mail SET ENABLED = FALSE", OWN),
     guarded("Statement::AlterWarehouse", "ALTER WAREHOUSE hidden_warehouse SUSPEND", "OPERATE"),
+    guarded("", "ALTER WAREHOUSE hidden_warehouse ABORT ALL QUERIES", "OPERATE"),
+    guarded("", "ALTER RESOURCE MONITOR hidden_monitor SET CREDIT_QUOTA = 9", "MODIFY"),
     guarded("", "ALTER WAREHOUSE hidden_warehouse SET AUTO_SUSPEND = 5", "MODIFY"),
     guarded("Statement::Maintain Maintain::Compact", "ALTER TABLE hidden_table COMPACT", OWN),
     guarded("Maintain::Show", "SHOW STORAGE", "MONITOR USAGE ON ACCOUNT"),
@@ -463,7 +466,11 @@ def _for_every_kind(each: Thing) -> list[Case]:
             f"SELECT GET_DDL('{each.short_kind}', '{each.written}')",
         ),
         open_to_all("ShowSubject::Objects", f"SHOW {plural} IN ACCOUNT"),
-        *([] if each.variant == "Role" else [guarded("Statement::Describe", f"DESCRIBE {target}", OWN)]),
+        *(
+            []
+            if each.variant in ("Role", "ResourceMonitor")
+            else [guarded("Statement::Describe", f"DESCRIBE {target}", OWN)]
+        ),
     ]
 
 

@@ -54,6 +54,9 @@ impl Cursor<'_> {
             ObjectType::Function | ObjectType::Procedure => {
                 Ok(Statement::Alter { kind, name, if_exists, action: self.routine_action(kind)? })
             }
+            ObjectType::ResourceMonitor => {
+                Ok(Statement::Alter { kind, name, if_exists, action: self.monitor_action()? })
+            }
             ObjectType::Pipe => Ok(Statement::AlterPipe { name, if_exists, action: self.pipe_action()? }),
             ObjectType::Database
             | ObjectType::Schema

@@ -125,6 +125,9 @@ impl Cursor<'_> {
             ObjectType::NetworkPolicy => Definition::NetworkPolicy,
             ObjectType::Role => Definition::Role,
             ObjectType::Warehouse => Definition::Warehouse,
+            ObjectType::ResourceMonitor => {
+                self.monitor_triggers(&mut options).map(|()| Definition::ResourceMonitor)?
+            }
             ObjectType::Integration(Some(of_type)) => Definition::Integration(of_type),
             ObjectType::Integration(None) | ObjectType::Function | ObjectType::Procedure => {
                 return Err(Error::unsupported(format!("CREATE {kind}")));

@@ -10,6 +10,7 @@ mod external;
 mod history;
 mod loading;
 mod maintenance;
+mod monitor;
 mod objects;
 mod policy;
 mod routine;
@@ -50,6 +51,7 @@ const KINDS: &[(&str, ObjectType)] = &[
     ("NETWORK POLICY", ObjectType::NetworkPolicy),
     ("ROLE", ObjectType::Role),
     ("WAREHOUSE", ObjectType::Warehouse),
+    ("RESOURCE MONITOR", ObjectType::ResourceMonitor),
     ("INTEGRATION", ObjectType::Integration(None)),
     ("STORAGE INTEGRATION", ObjectType::Integration(Some(IntegrationType::Storage))),
     ("NOTIFICATION INTEGRATION", ObjectType::Integration(Some(IntegrationType::Notification))),

@@ -75,11 +75,13 @@ impl Cursor<'_> {
     pub(super) fn alter_warehouse(&mut self, if_exists: bool) -> Result<Statement> {
         let own = self.sees("RESUME IF") || self.sees("ABORT ALL") || self.peek(1) == &Token::EOF;
         let name = (!own).then(|| self.name(ObjectType::Warehouse)).transpose()?;
-        self.refuse(&["ABORT ALL QUERIES", "ENABLE", "DISABLE", "ADD", "DROP"], "ALTER WAREHOUSE")?;
+        self.refuse(&["ENABLE", "DISABLE", "ADD", "DROP"], "ALTER WAREHOUSE")?;
         let action = if self.eat_any(&["RESUME IF SUSPENDED", "RESUME"]) {
             WarehouseAction::Resume
         } else if self.eat("SUSPEND") {
             WarehouseAction::Suspend
+        } else if self.eat("ABORT ALL QUERIES") {
+            WarehouseAction::AbortQueries
         } else if self.eat("RENAME TO") {
             WarehouseAction::RenameTo(self.name(ObjectType::Warehouse)?)
         } else {

@@ -132,6 +132,7 @@ impl Privilege {
             Kind::Pipe | Kind::Task | Kind::Alert => &[Monitor, Operate],
             Kind::User => &[ModifyProgrammaticAuthenticationMethods, Monitor],
             Kind::Warehouse => &[Modify, Monitor, Operate, Usage],
+            Kind::ResourceMonitor => &[Modify, Monitor],
             Kind::Integration => &[Usage, UseAnyRole],
             Kind::Role => &[],
         }

@@ -28,7 +28,7 @@ pub struct Letter {
 pub struct Heading {
     pub id: String,
     pub integration: String,
-    /// SNOWPIPE, TASK or STORED_PROCEDURE.
+    /// SNOWPIPE, TASK, RESOURCE_MONITOR or STORED_PROCEDURE.
     pub source: String,
     /// A JSON object.
     pub source_info: String,

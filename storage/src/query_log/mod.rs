@@ -38,6 +38,9 @@ pub struct QueryRecord {
     pub rows_produced: u64,
     /// The counts in a DML statement's result, under their column names.
     pub row_counts: Vec<(String, u64)>,
+    /// Spent in its warehouse's queue.
+    #[serde(default)]
+    pub queued_micros: u64,
     /// Spent binding and planning.
     pub planning_micros: u64,
     /// The operators of each plan that it ran, each before its inputs.

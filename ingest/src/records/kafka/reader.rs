@@ -184,6 +184,7 @@ impl Reader<'_> {
                 Err(error) if self.stall(error.clone(), failures) => return Ok(false),
                 Err(_) => continue,
             };
+            let _metered = context.engine().meter(self.pipe.id());
             let prepared =
                 self.loader.load_records(&plan, &self.pipe.reference(), &records, self.pipe.stop())?;
             let (pipe, fence, advanced) = (Arc::clone(self.pipe), claim.fence, advances.clone());
