@@ -1,12 +1,13 @@
 """`moulin status` and PIPELINE_STATUS. Each fix that they offer is run, and must help."""
 
 import json
+import time
 
 import pytest
 
 from harness import drop_file, eventually
 from harness.command import moulin
-from harness.kafka_pipes import KafkaPipe
+from harness.kafka_pipes import KafkaPipe, records
 from harness.member import Member
 from harness.pipes import open_own
 
@@ -127,12 +128,18 @@ def test_a_task_that_does_not_keep_up_is_behind(client):
 def test_a_kafka_pipe_counts_the_records_that_wait(client, kafka):
     pipe = KafkaPipe(client, kafka)
     pipe.create()
-    pipe.send(1)
+    began = time.time()
+    # The topic has been quiet for a day.
+    kafka.produce(pipe.topic, records(1), timestamp=int(began - 86_400) * 1000)
     pipe.expect(1)
     client.run("ALTER PIPE p SET PIPE_EXECUTION_PAUSED = TRUE")
+    eventually(lambda: "caughtUpTimestamp" in client.value("SELECT SYSTEM$PIPE_STATUS('p')"), True)
     pipe.send(2, 3)
     eventually(lambda: row(client, "P")["BACKLOG"], 2)
+    eventually(lambda: row(client, "P")["LAG_SECONDS"] > 2.5, True)
+    assert row(client, "P")["LAG_SECONDS"] < time.time() - began + 5
     assert nodes(row(client, "P"), "SOURCES") == [("KAFKA", pipe.topic)]
+    assert 0 <= client.value("SELECT latency_ms FROM TABLE(PIPE_LOADS('p'))") < (time.time() - began) * 1000
 
 
 def test_a_role_sees_only_what_it_may_monitor(client, inbox, database):
@@ -168,6 +175,29 @@ def test_a_stream_s_backlog_counts_no_hidden_rows(server, client, key_pair):
     client.run("CREATE ROW ACCESS POLICY ones AS (n INT) RETURNS BOOLEAN -> n = 1")
     client.run("ALTER TABLE t ADD ROW ACCESS POLICY ones ON (n)")
     assert row(member.client, "CHANGES")["BACKLOG"] is None
+
+
+def test_the_command_says_how_to_resume_what_is_paused_once_work_waits(start_server):
+    server = start_server({"MOULIN_DISK_RESERVE": "1 MB"})
+    client = open_own(server)
+
+    def fixes():
+        shown = moulin(server.binary, "status", "--data", server.data_dir).stdout
+        return [line.split(None, 1)[1] for line in shown.splitlines() if line.startswith("  sql ")]
+
+    add_pipe(client, server.allow_dir)
+    client.run(
+        "ALTER PIPE p SET PIPE_EXECUTION_PAUSED = TRUE",
+        "CREATE TABLE kept LIKE t",
+        "CREATE STREAM changes ON TABLE t",
+        "CREATE TASK keep WHEN SYSTEM$STREAM_HAS_DATA('changes') AS INSERT INTO kept SELECT n FROM changes",
+    )
+    assert fixes() == []
+    drop_file(server.allow_dir / "a.csv", "1\n")
+    for fix in ["ALTER PIPE D.PUBLIC.P SET PIPE_EXECUTION_PAUSED = FALSE", "ALTER TASK D.PUBLIC.KEEP RESUME"]:
+        eventually(fixes, [fix])
+        client.run(fix)
+    eventually(lambda: client.rows("SELECT n FROM kept"), [(1,)])
 
 
 def test_the_command_puts_the_worst_first_and_its_exit_status_says_how_bad(start_server):

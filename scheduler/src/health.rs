@@ -87,11 +87,17 @@ fn status(survey: &Survey, reader: &Reader, member: &Member, root: &Root) -> Res
     judge_failure(&mut status, root, failed, is_started);
     if id == root.id && is_started {
         judge_lag(survey, member, root, waiting_since, &mut status)?;
+    } else if id == root.id {
+        status.lag_seconds = waiting_since.map(|since| survey.seconds_since(since));
     }
     let suspended = if is_started { &root.name } else { &status.name };
     let resume = Some(format!("ALTER TASK {} RESUME", name_in_sql(suspended)));
     if !is_started {
-        status.judge(Health::Paused, "It is suspended.", "Resume it, unless it is only run by hand.", resume);
+        let cause = match status.lag_seconds {
+            Some(_) => "It is suspended, and changes wait in its stream.",
+            None => "It is suspended.",
+        };
+        status.judge(Health::Paused, cause, "Resume it, unless it is only run by hand.", resume);
     } else if !root.state.started {
         status.judge(
             Health::Paused,

@@ -223,6 +223,7 @@ impl Worker<'_> {
             pipe: Some(self.pipe.clone()),
             file_name: records.source.clone(),
             file_bytes: bytes,
+            received_at: Some(now),
             status: match tally.rows {
                 rows if rows == rows_parsed => LoadStatus::Loaded,
                 0 => LoadStatus::LoadFailed,

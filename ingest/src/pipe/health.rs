@@ -36,10 +36,12 @@ impl Pipes {
             Some(load) if load.status != LoadStatus::LoadFailed => Some(load.loaded_at),
             _ => store.read(|reader| reader.last_pipe_success(pipe.key))?,
         };
-        // Kafka tells only how many records wait. They are taken to be as old as the last one that was loaded.
-        let records = number("lag");
-        let record_lag = |records: f64| match time("lastRecordTimestamp").filter(|_| records > 0.0) {
-            Some(last) => Some(survey.seconds_since(last)),
+        // Kafka tells only how many records wait. They came after the last one that was loaded, and after the
+        // pipe had last caught up, which is later if the topic was quiet or its records carry old times.
+        let (records, came_after) =
+            (number("lag"), time("lastRecordTimestamp").max(time("caughtUpTimestamp")));
+        let record_lag = |records: f64| match came_after.filter(|_| records > 0.0) {
+            Some(time) => Some(survey.seconds_since(time)),
             None => (records == 0.0).then_some(0.0),
         };
         let mut status = Status {
@@ -83,9 +85,10 @@ impl Pipes {
                 Some(file) => {
                     format!("{file} has waited for {waited}. {}", text("error").unwrap_or_default())
                 }
-                None => format!("The last record that it loaded is {waited} old."),
+                None => format!("Its records have waited for up to {waited}."),
             };
             let next_step = match status.rows_last_minute {
+                Some(0) if records.is_some() => "Nothing has loaded for a minute. See to the brokers.",
                 Some(0) => {
                     "Nothing has loaded for a minute. A file waits while it is open or cannot be read."
                 }
@@ -105,7 +108,10 @@ impl Pipes {
         if time("lastFailedFileTimestamp").is_some_and(is_recent) {
             let [file, error] =
                 ["lastFailedFilePath", "lastFailedFileError"].map(|key| text(key).unwrap_or_default());
-            let next_step = "Correct the file and deliver it again, or alter the table and REPLAY ERRORS.";
+            let next_step = match pipe.files() {
+                Ok(_) => "Correct the file and deliver it again, or alter the table and REFRESH the pipe.",
+                Err(_) => "The records are kept, and later ones load. Remove the cause, and REPLAY ERRORS.",
+            };
             status.judge(Health::Warning, format!("{file}: {error}"), next_step, rejects());
         } else if let Some(errors @ 1..) = status.errors_last_hour.max(of_last_load) {
             let cause = format!("It has rejected records within the hour. Errors: {errors}.");

@@ -52,7 +52,7 @@ function parse(row) {
 export const keyOf = ({ kind, database, schema, name }) => JSON.stringify([kind, database || "", schema || "", name]);
 
 /** Something paused counts only while work piles up behind it. @param {Status} status */
-export const needsAttention = (status) => status.health !== "OK" && (status.health !== "PAUSED" || Boolean(status.backlog));
+export const needsAttention = (status) => status.health !== "OK" && (status.health !== "PAUSED" || Boolean(status.backlog || status.lag));
 
 /** @param {AbortSignal} signal @param {(trouble: string | null) => void} onRound Gets why the figures are old, if they are. */
 export function startStatus(signal, onRound) {

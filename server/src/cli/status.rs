@@ -73,10 +73,19 @@ fn lag(record: &Record) -> String {
     record.text("LAG_SECONDS").parse().map(duration).unwrap_or_default()
 }
 
+/// Something paused counts only while work waits for it.
+fn needs_attention(record: &Record) -> bool {
+    let is_positive = |column| record.text(column).parse().is_ok_and(|figure: f64| figure > 0.0);
+    match health(record) {
+        Health::Ok => false,
+        Health::Paused => is_positive("BACKLOG") || is_positive("LAG_SECONDS"),
+        Health::Failing | Health::Behind | Health::Warning => true,
+    }
+}
+
 /// The records come worst first.
 fn describe(out: &mut impl Write, records: &[Record], all: bool) -> Result<()> {
-    let (unwell, well) =
-        records.split_at(records.partition_point(|record| health(record) <= Health::Warning));
+    let (unwell, well): (Vec<_>, Vec<_>) = records.iter().partition(|record| needs_attention(record));
     for record in unwell {
         let kind = record.text("KIND").to_lowercase();
         writeln!(out, "{}", one_line(&format!("{}  {kind} {}", record.text("HEALTH"), name(record))))?;
@@ -95,7 +104,7 @@ fn describe(out: &mut impl Write, records: &[Record], all: bool) -> Result<()> {
         }
         writeln!(out)?;
     }
-    let shown = if all { well } else { &well[..well.len().min(WELL_ROWS_MAX)] };
+    let shown = if all { &well[..] } else { &well[..well.len().min(WELL_ROWS_MAX)] };
     if !shown.is_empty() {
         writeln!(out, "{}", table(shown).trim_fmt())?;
         if shown.len() < well.len() {
@@ -113,7 +122,7 @@ fn describe(out: &mut impl Write, records: &[Record], all: bool) -> Result<()> {
     Ok(())
 }
 
-fn table(records: &[Record]) -> Table {
+fn table(records: &[&Record]) -> Table {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
     table.set_header(["HEALTH", "KIND", "NAME", "STATE", "LAG", "BACKLOG", "LAST SUCCESS"]);

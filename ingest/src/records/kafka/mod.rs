@@ -121,6 +121,7 @@ impl RecordSource for Kafka {
         add("consumerGroup", Some(KafkaSource::of(&pipe.copy()?)?.group(&name).into()));
         add("consumerGroupError", findings.mirror_error.map(|error| error.message().into()));
         add("lastRecordTimestamp", findings.last_record_at.map(|at| iso(at).into()));
+        add("caughtUpTimestamp", findings.caught_up_to.map(|at| iso(at).into()));
         if let Some(at) = findings.surveyed_at.filter(|_| partitions.len() == findings.ends.len()) {
             add("lag", Some(total.into()));
             add("lagTimestamp", Some(iso(at).into()));

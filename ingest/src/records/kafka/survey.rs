@@ -26,8 +26,29 @@ pub(super) struct Findings {
     pub surveyed_at: Option<Timestamp>,
     pub mirror_error: Option<Error>,
     pub last_record_at: Option<Timestamp>,
+    /// All that the topics held at this time has been loaded.
+    pub caught_up_to: Option<Timestamp>,
+    /// The earliest ends that the pipe has yet to reach, with when they were read.
+    goal: Option<(Timestamp, Offsets)>,
     /// The pipe is waiting for its offsets to be reset.
     pub is_lost: bool,
+}
+
+impl Findings {
+    /// `loaded` has the pipe's next offsets.
+    fn take_ends(&mut self, ends: Offsets, now: Timestamp, loaded: &Offsets) {
+        // A partition may have gone or become shorter since a goal was set.
+        let is_reached = |goal: &Offsets| {
+            goal.iter().all(|(at, end)| ends.get(at).is_none_or(|last| loaded.get(at) >= Some(end.min(last))))
+        };
+        if is_reached(&ends) {
+            (self.caught_up_to, self.goal) = (Some(now), None);
+        } else if self.goal.as_ref().is_none_or(|(_, goal)| is_reached(goal)) {
+            let reached = self.goal.replace((now, ends.clone()));
+            self.caught_up_to = reached.map(|(time, _)| time).or(self.caught_up_to);
+        }
+        (self.ends, self.surveyed_at) = (ends, Some(now));
+    }
 }
 
 pub(super) struct Survey<'a> {
@@ -68,18 +89,21 @@ impl Survey<'_> {
         self.findings.lock().topics = Some((began, topics.clone()));
         let Ok(topics) = topics else { return };
         // A partition without a leader fails this. The status then keeps the old ends, and says how old.
-        if let Ok(ends) = self.cluster.offsets_at(partitions(&topics), Offset::End) {
-            let mut findings = self.findings.lock();
-            (findings.ends, findings.surveyed_at) = (ends, Some(Timestamp::now()));
+        let ends = self.cluster.offsets_at(partitions(&topics), Offset::End);
+        let loaded = self.loaded(&topics);
+        if let (Ok(ends), Ok(loaded)) = (ends, &loaded) {
+            self.findings.lock().take_ends(ends, Timestamp::now(), loaded);
         }
-        let mirror_error = self.mirror(&topics, mirrored).err();
+        let mirror_error = loaded.and_then(|loaded| self.mirror(loaded, mirrored)).err();
         self.findings.lock().mirror_error = mirror_error;
     }
 
-    fn mirror(&self, topics: &Topics, mirrored: &mut (Instant, Offsets)) -> Result<()> {
+    fn loaded(&self, topics: &Topics) -> Result<Offsets> {
         let stored = self.store.read(|reader| reader.offsets(self.pipe))?;
-        let offsets: Offsets =
-            partitions(topics).filter_map(|at| stored.get(&at).map(|stored| (at, stored.next))).collect();
+        Ok(partitions(topics).filter_map(|at| stored.get(&at).map(|stored| (at, stored.next))).collect())
+    }
+
+    fn mirror(&self, offsets: Offsets, mirrored: &mut (Instant, Offsets)) -> Result<()> {
         if !offsets.is_empty() && (offsets != mirrored.1 || mirrored.0.elapsed() > MIRROR_RENEWAL) {
             self.cluster.set_group_offsets(self.group, &offsets)?;
             *mirrored = (Instant::now(), offsets);
