@@ -11,6 +11,7 @@ import subprocess
 import pytest
 
 from harness import ADMIN_PASSWORD, Client, ServerExited, drop_file, eventually
+from harness.services.proxy import PathProxy
 
 pytestmark = pytest.mark.connector4
 
@@ -98,6 +99,67 @@ def test_logging_in_by_url(run, server):
     for environment, reason in [({}, "MOULIN_PASSWORD"), ({"MOULIN_PASSWORD": "wrong"}, "390100")]:
         refused = run(*arguments, **environment)
         assert (refused.returncode, reason in refused.stderr) == (4, True)
+
+
+@pytest.fixture
+def proxy(server):
+    with PathProxy(server.url, "/moulin") as started:
+        yield started
+
+
+@pytest.fixture
+def by_proxy(run, proxy, database, tmp_path):
+    """Runs a script that makes every kind of request."""
+    (tmp_path / "a.csv").write_text("1\n")
+    script = (
+        "CREATE OR REPLACE STAGE s; PUT file://a.csv @s AUTO_COMPRESS = FALSE; GET @s file://out;"
+        "SELECT REPEAT('x ', 40), SEQ8() AS n FROM TABLE(GENERATOR(ROWCOUNT => 20000)) ORDER BY n"
+    )
+    arguments = ["--url", proxy.url, "--database", database, "-o", "csv", "-q", script]
+    return lambda: run(*arguments, MOULIN_PASSWORD=ADMIN_PASSWORD)
+
+
+def test_the_server_may_be_below_a_proxys_path(by_proxy, proxy, tmp_path):
+    done = by_proxy()
+    assert (done.returncode, done.stdout.split()[-1]) == (0, ",19999"), done.stderr
+    assert (tmp_path / "out/a.csv").read_text() == "1\n"
+    assert any("/results/" in request.path for request in proxy.requests)
+
+
+@pytest.mark.parametrize(
+    "broken", ["POST /moulin/queries/", "PUT /moulin/stage/", "GET /moulin/stage/", "GET /moulin/results/"]
+)
+def test_a_server_that_goes_away_gives_status_3(by_proxy, proxy, broken):
+    def is_broken(request):
+        return f"{request.method} {request.path}".startswith(broken)
+
+    for fault in [lambda: proxy.fail(502, is_broken), lambda: proxy.cut(is_broken)]:
+        fault()
+        done = by_proxy()
+        assert done.returncode == 3, done.stderr
+
+
+def test_sigterm_cancels_the_running_statement(server, client):
+    statement = "SELECT SYSTEM$WAIT(600) AS terminated"
+    status = f"SELECT execution_status FROM TABLE(QUERY_HISTORY()) WHERE query_text = '{statement}'"
+    command = [server.binary, "sql", "--data", server.data_dir, "-q", statement]
+    with subprocess.Popen(command, env=ENVIRONMENT) as process:
+        try:
+            eventually(lambda: client.rows(status), [("RUNNING",)])
+        finally:
+            process.terminate()
+        assert process.wait(30) == 130
+    eventually(lambda: client.rows(status), [("FAILED_WITH_ERROR",)])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+def test_root_does_not_open_the_folder_of_another_users_stopped_server(run, start_server):
+    server = start_server()
+    os.chown(server.data_dir / "lock", 10001, 10001)
+    assert run("--data", server.data_dir, "-q", "SELECT 1").returncode == 0
+    server.stop()
+    refused = run("--data", server.data_dir, "-q", "SELECT 1")
+    assert (refused.returncode, "sudo -u '#10001'" in refused.stderr) == (1, True)
 
 
 def test_the_owner_token_is_private_and_is_not_trusted_after_a_crash(run, start_server):

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from snowflake.connector import Error
 
 from harness import KeyPair, eventually
+from harness.command import moulin
 from harness.services.oidc import AUDIENCE, CLIENT
 from harness.services.proxy import Reply
 from harness.visitor import Visitor
@@ -94,6 +95,15 @@ def test_a_token_gives_its_user_the_roles_in_its_scopes_and_no_other(server, cli
     client.run("ALTER SECURITY INTEGRATION oauth_test SET ENABLED = FALSE")
     assert int(visitor.query(login, "SELECT 1")["code"]) == GONE
     assert code_of(server, token) == BAD_TOKEN
+
+
+@pytest.mark.connector4
+def test_the_command_line_signs_in_with_a_token(server, provider):
+    command = [server.binary, "sql", "--url", server.url, "-o", "csv", "-q", "SELECT CURRENT_ROLE() AS r"]
+    token = {"MOULIN_TOKEN": provider.token("session:role:oauth_reader")}
+    assert moulin(*command, "--oauth", environment=token).stdout == "R\nOAUTH_READER\n"
+    moulin(*command, "--oauth", "--role", "oauth_writer", environment=token, status=4)
+    moulin(*command, environment=token, status=4)
 
 
 @pytest.mark.connector4

@@ -6,7 +6,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
@@ -93,6 +93,22 @@ class FaultProxy(HttpMock):
             return reply
 
         self.answer = answer
+
+
+class PathProxy(FaultProxy):
+    """Has the whole of `target` below `path`, and nothing elsewhere."""
+
+    def __init__(self, target: str, path: str, tls: ssl.SSLContext | None = None) -> None:
+        self._path = path
+        self._scheme = "https" if tls else "http"
+        super().__init__(target, tls)
+        self.url += path
+
+    def forward(self, request: Request) -> Reply:
+        if not request.path.startswith(f"{self._path}/"):
+            return Reply(404)
+        request.headers["X-Forwarded-Proto"] = self._scheme
+        return super().forward(replace(request, path=request.path.removeprefix(self._path)))
 
 
 class _Handler(BaseHTTPRequestHandler):

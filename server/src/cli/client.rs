@@ -8,9 +8,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use moulin_types::ErrorCode;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value as Json, json};
 use ureq::Agent;
+use ureq::http::StatusCode;
 use ureq::tls::{RootCerts, TlsConfig};
 use uuid::Uuid;
 
@@ -48,6 +49,9 @@ pub enum Trouble {
     Unreachable(String),
     #[error("lost the connection to {0}")]
     Lost(String),
+    /// As a proxy says of a server that is down, and a server of itself while it stops.
+    #[error("the server is not available: {0}")]
+    Unavailable(StatusCode),
     #[error("no server is running on {0}, or it is still starting")]
     NoServer(String),
     #[error("cannot sign in")]
@@ -145,22 +149,19 @@ struct Tokens {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Rows {
+    query_id: Uuid,
     rowtype: Vec<Column>,
     rowset: Vec<Row>,
     #[serde(default)]
-    chunks: Vec<ChunkLink>,
+    chunks: Vec<IgnoredAny>,
     #[serde(default)]
     chunk_headers: HashMap<String, String>,
 }
 
-#[derive(Deserialize)]
-struct ChunkLink {
-    url: String,
-}
-
 pub struct Client {
     pub(super) agent: Agent,
-    url: String,
+    /// Every request goes below this. The URLs in replies would lack a proxy's path.
+    pub(super) url: String,
     tokens: Mutex<Tokens>,
     context: Mutex<SessionContext>,
     running_request: Mutex<Option<Uuid>>,
@@ -184,7 +185,9 @@ impl Client {
         let request = request.query("databaseName", DEFAULT_DATABASE);
         let request = request.query_pairs(role.iter().map(|role| ("roleName", role)));
         let reply = request.send_json(json!({ "data": fields })).map_err(anyhow::Error::from);
-        let reply = reply.and_then(read_envelope).with_context(|| Trouble::Unreachable(url.clone()))?;
+        let reply = reply
+            .and_then(|reply| read_envelope(reply, &url))
+            .with_context(|| Trouble::Unreachable(url.clone()))?;
         let data: Json = reply.data().context(Trouble::SignIn)?;
         let [role, database, schema] =
             ["roleName", "databaseName", "schemaName"].map(|key| text(&data["sessionInfo"][key]));
@@ -219,16 +222,17 @@ impl Client {
         if data.get("command").is_some() {
             return transfer::run(self, serde_json::from_value(data)?);
         }
-        let Rows { rowtype, rowset, chunks, chunk_headers } = serde_json::from_value(data)?;
-        let later = chunks.into_iter().map(move |chunk| {
+        let Rows { query_id, rowtype, rowset, chunks, chunk_headers } = serde_json::from_value(data)?;
+        let later = (1..=chunks.len()).map(move |index| {
             self.go_on()?;
-            let request = self.agent.get(chunk.url);
+            let request = self.agent.get(format!("{}/results/{query_id}/{index}", self.url));
             let reply = chunk_headers
                 .iter()
                 .fold(request, |request, (name, value)| request.header(name, value))
-                .call()?;
+                .call()
+                .with_context(|| self.lost())?;
             let mut rows = vec![b'['];
-            expect_success(reply)?.into_reader().read_to_end(&mut rows)?;
+            expect_success(reply)?.into_reader().read_to_end(&mut rows).with_context(|| self.lost())?;
             rows.push(b']');
             Ok(serde_json::from_slice(&rows)?)
         });
@@ -326,7 +330,11 @@ impl Client {
             Some(body) => self.agent.post(url).header("Authorization", authorization).send_json(body),
             None => self.agent.get(url).header("Authorization", authorization).call(),
         };
-        read_envelope(reply.with_context(|| Trouble::Lost(self.url.clone()))?)
+        read_envelope(reply.with_context(|| self.lost())?, &self.url)
+    }
+
+    pub(super) fn lost(&self) -> Trouble {
+        Trouble::Lost(self.url.clone())
     }
 }
 
@@ -338,9 +346,13 @@ fn text(value: &Json) -> Option<String> {
     value.as_str().map(str::to_owned)
 }
 
-fn read_envelope(reply: ureq::http::Response<ureq::Body>) -> Result<Envelope> {
-    let reader = std::io::BufReader::new(expect_success(reply)?.into_reader());
-    serde_json::from_reader(reader).context("the server's reply is not understood")
+fn read_envelope(reply: ureq::http::Response<ureq::Body>, url: &str) -> Result<Envelope> {
+    let mut body = Vec::new();
+    expect_success(reply)?
+        .into_reader()
+        .read_to_end(&mut body)
+        .with_context(|| Trouble::Lost(url.to_owned()))?;
+    serde_json::from_slice(&body).context("the server's reply is not understood")
 }
 
 /// The body of a reply with a 2xx status. Any other is an error, in the server's words where it has some.
@@ -349,6 +361,9 @@ pub fn expect_success(reply: ureq::http::Response<ureq::Body>) -> Result<ureq::B
     if status.is_success() {
         return Ok(body);
     }
-    let reason = body.read_json::<Envelope>().ok().and_then(|envelope| envelope.message);
-    Err(anyhow!(reason.unwrap_or_else(|| format!("the server answered {status}"))))
+    Err(match body.read_json::<Envelope>().ok().and_then(|envelope| envelope.message) {
+        Some(reason) => anyhow!(reason),
+        None if matches!(status.as_u16(), 502..=504) => Trouble::Unavailable(status).into(),
+        None => anyhow!("the server answered {status}"),
+    })
 }

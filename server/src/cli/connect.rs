@@ -1,8 +1,10 @@
 //! How commands reach a server. They always speak the session protocol: where none runs on the data folder,
 //! `sql` and `load` start a private one for as long as they need it.
 
+use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,7 +75,7 @@ impl Connection {
         {
             Some(access) => return converse(as_owner(access), purpose, work).await,
             None if purpose == Purpose::Observe => bail!(Trouble::NoServer(folder)),
-            None => {}
+            None => check_folder(&settings.data_dir)?,
         }
         let listen = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let mut server = Server::start(Settings { listen, init_file: None, ..settings }).await?;
@@ -86,7 +88,26 @@ impl Connection {
     }
 }
 
-/// Ctrl-C cancels the running statement, and then ends anything but a shell.
+/// Before a command opens a folder by itself, which people do just when its server is down.
+fn check_folder(dir: &Path) -> Result<()> {
+    let Ok(entries) = dir.read_dir() else {
+        if !dir.exists() && io::stderr().is_terminal() {
+            eprintln!("Creating the data folder {}. For another, give --data or --url.", dir.display());
+        }
+        return Ok(());
+    };
+    let mut owners = entries.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.uid()));
+    match owners.find(|owner| *owner != 0).filter(|_| rustix::process::geteuid().is_root()) {
+        Some(owner) => bail!(
+            "no server is running on {}, and root would leave files there that its server cannot read. \
+             Run this as the folder's owner: sudo -u '#{owner}' moulin ..",
+            dir.display()
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Ctrl-C cancels the running statement, and then ends anything but a shell. For a batch, so does SIGTERM.
 async fn converse(
     connect: impl FnOnce() -> Result<Client> + Send + 'static,
     purpose: Purpose,
@@ -94,6 +115,8 @@ async fn converse(
 ) -> Result<Exit> {
     let client = Arc::new(spawn_blocking(connect).await??);
     let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut terminations =
+        (purpose == Purpose::Batch).then(|| signal(SignalKind::terminate())).transpose()?;
     let working = Arc::clone(&client);
     let mut work = spawn_blocking(move || {
         let outcome = work(&working);
@@ -105,6 +128,7 @@ async fn converse(
         tokio::select! {
             outcome = &mut work => return outcome?,
             _ = interrupts.recv() => {}
+            Some(()) = async { terminations.as_mut()?.recv().await } => {}
         }
         let pending_for = client.interrupt();
         let cancelling = Arc::clone(&client);

@@ -9,7 +9,7 @@ Exit status:
   0    Success
   1    A statement, a load or the command failed
   2    Wrong arguments
-  3    No server could be reached
+  3    No server could be reached, or the connection was lost
   4    The sign-in was refused, or a privilege is missing
   5    status: something is failing. check: something is damaged
   6    status: something is behind or needs a look
@@ -31,7 +31,15 @@ pub enum Exit {
 impl Exit {
     pub fn of(error: &anyhow::Error) -> Self {
         match (error.downcast_ref::<Trouble>(), error.downcast_ref::<Refusal>()) {
-            (Some(Trouble::Unreachable(_) | Trouble::Lost(_) | Trouble::NoServer(_)), _) => Self::Unreachable,
+            (
+                Some(
+                    Trouble::Unreachable(_)
+                    | Trouble::Lost(_)
+                    | Trouble::Unavailable(_)
+                    | Trouble::NoServer(_),
+                ),
+                _,
+            ) => Self::Unreachable,
             (Some(Trouble::SignIn | Trouble::NoPassword), _) => Self::Denied,
             (Some(Trouble::Interrupted), _) => Self::Interrupted,
             (None, Some(refusal)) if refusal.is(moulin_types::ErrorCode::AccessDenied) => Self::Denied,

@@ -53,7 +53,6 @@ enum Direction {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct StageInfo {
-    end_point: String,
     location: String,
     creds: StageCredentials,
 }
@@ -167,7 +166,7 @@ fn detect_compression(file: &mut File, name: &str) -> io::Result<&'static str> {
 
 impl Stage<'_> {
     fn url(&self, name: &str) -> String {
-        format!("{}/{}{}", self.info.end_point, self.info.location, encode_path(name))
+        format!("{}/{}{}", self.client.url, self.info.location, encode_path(name))
     }
 
     fn authorization(&self) -> String {
@@ -181,10 +180,27 @@ impl Stage<'_> {
         Interruptible(self.client, self.bar.wrap_read(content))
     }
 
+    /// Tells a lost connection from a fault of the local file, which a transfer reports in the same way.
+    fn reached<T>(&self, outcome: Result<T, ureq::Error>) -> Result<T> {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+        match &outcome {
+            Err(ureq::Error::Io(cause))
+                if matches!(
+                    cause.kind(),
+                    BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof
+                ) =>
+            {
+                outcome.with_context(|| self.client.lost())
+            }
+            _ => Ok(outcome?),
+        }
+    }
+
     /// Stores `size` bytes as they are.
     pub fn send(&self, name: &str, content: &mut dyn Read, size: u64) -> Result<()> {
         let request = self.client.agent.put(self.url(name)).header("Authorization", self.authorization());
-        expect_success(request.header("Content-Length", size).send(SendBody::from_reader(content))?).map(drop)
+        let reply = request.header("Content-Length", size).send(SendBody::from_reader(content));
+        expect_success(self.reached(reply)?).map(drop)
     }
 
     fn upload(
@@ -216,7 +232,8 @@ impl Stage<'_> {
         }
         let size = file.metadata()?.len();
         let mut content = self.showing("Uploading", &target, size, &file);
-        let reply = request.header("Content-Length", size).send(SendBody::from_reader(&mut content))?;
+        let reply = request.header("Content-Length", size).send(SendBody::from_reader(&mut content));
+        let reply = self.reached(reply)?;
         let (target_size, status) = match reply.status() {
             StatusCode::PRECONDITION_FAILED => (0, "SKIPPED"),
             _ => (expect_success(reply).map(|_| size)?, "UPLOADED"),
@@ -229,12 +246,13 @@ impl Stage<'_> {
     /// The file appears whole or not at all.
     fn download(&self, name: &str, folder: &Path) -> Result<Row> {
         let path = folder.join(Path::new(name).file_name().context("it has no file name")?);
-        let reply =
-            self.client.agent.get(self.url(name)).header("Authorization", self.authorization()).call()?;
+        let request = self.client.agent.get(self.url(name)).header("Authorization", self.authorization());
+        let reply = self.reached(request.call())?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         let body = expect_success(reply)?;
         let size = body.content_length().unwrap_or_default();
-        let size = io::copy(&mut self.showing("Downloading", name, size, body.into_reader()), &mut file)?;
+        let copied = io::copy(&mut self.showing("Downloading", name, size, body.into_reader()), &mut file);
+        let size = self.reached(copied.map_err(ureq::Error::from))?;
         file.persist(&path)?;
         Ok([name, &size.to_string(), "DOWNLOADED"].map(|cell| Some(cell.to_owned())).into())
     }
