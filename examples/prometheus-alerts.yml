@@ -66,12 +66,19 @@ groups:
           action: "moulin status"
 
       - alert: MoulinTaskBehind
-        expr: moulin_task_lag_seconds > 900 unless moulin_task_failing == 1
+        expr: moulin_task_lag_seconds > 900 unless (moulin_task_paused == 1 or moulin_task_failing == 1)
         for: 5m
         labels: {severity: page}
         annotations:
           summary: "Task {{ $labels.database }}.{{ $labels.schema }}.{{ $labels.task }} is {{ $value | humanizeDuration }} behind."
           action: "moulin status"
+
+      - alert: MoulinTaskLeftSuspended
+        expr: moulin_task_lag_seconds > 6 * 3600 and moulin_task_paused == 1
+        labels: {severity: ticket}
+        annotations:
+          summary: "Task {{ $labels.database }}.{{ $labels.schema }}.{{ $labels.task }} is suspended, and changes wait for it."
+          action: "ALTER TASK .. RESUME"
 
       - alert: MoulinStreamStale
         expr: moulin_stream_failing == 1

@@ -14,6 +14,7 @@ from harness.command import clean_environment, moulin
 from harness.crash.disk import Disk
 from harness.pipes import open_own
 from harness.server import HOST, REPOSITORY, Server
+from harness.services.prometheus import Prometheus
 from harness.visitor import Visitor, session_header
 
 pytestmark = pytest.mark.connector4
@@ -106,9 +107,76 @@ def test_metrics_count_what_happened_and_are_those_of_the_rules_and_the_manual(s
     ]
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
-def test_prometheus_accepts_the_rules():
-    subprocess.run(["promtool", "check", "rules", RULES], check=True)
+PROMTOOL = shutil.which("promtool") or Prometheus.home() / "usr/bin/promtool"
+INSTALL = "run scripts/install-services prometheus"
+
+# Each series keeps its value for seven hours, or grows by the step after the plus each minute.
+INCIDENTS = {
+    "MoulinDown": {"up": 0},
+    "MoulinCannotCommit": {"moulin_catalog_writable": 0},
+    "MoulinDiskLow": {"moulin_disk_free_bytes": 1.5e9},
+    "MoulinPipeFailing": {"moulin_pipe_failing": 1, "moulin_pipe_lag_seconds": "0+60"},
+    "MoulinPipeBehind": {"moulin_pipe_lag_seconds": "0+60", "moulin_pipe_backlog": 5},
+    "MoulinPipeLeftPaused": {
+        "moulin_pipe_paused": 1,
+        "moulin_pipe_lag_seconds": "0+60",
+        "moulin_pipe_backlog": 5,
+    },
+    "MoulinPipeRejecting": {"moulin_pipe_errors_total": "0+1", "moulin_pipe_loads_failed_total": "0+1"},
+    "MoulinTaskFailing": {"moulin_task_failing": 1, "moulin_task_lag_seconds": "0+60"},
+    "MoulinTaskBehind": {"moulin_task_lag_seconds": "0+60"},
+    "MoulinTaskLeftSuspended": {"moulin_task_paused": 1, "moulin_task_lag_seconds": "0+60"},
+    "MoulinStreamStale": {"moulin_stream_failing": 1},
+    "MoulinCommitsSlow": {'moulin_commit_seconds_bucket{le="0.5"}': "0+5"},
+    "MoulinMaintenanceFailing": {"moulin_maintenance_failing": 1},
+}
+
+
+@pytest.mark.skipif(not os.path.exists(PROMTOOL), reason=INSTALL)
+def test_each_incident_fires_its_own_alert_and_no_other(tmp_path):
+    assert set(INCIDENTS) == set(re.findall(r"alert: (\w+)", RULES.read_text()))
+    calm = dict.fromkeys(re.findall(r"moulin_\w+", RULES.read_text()), 0)
+    calm |= {"up": 1, "moulin_catalog_writable": 1}
+    calm |= {"moulin_disk_free_bytes": 9e9, "moulin_disk_reserve_bytes": 1e9}
+    calm |= {f'moulin_commit_seconds_bucket{{le="{bound}"}}': "0+10" for bound in ["0.5", "4", "+Inf"]}
+    del calm["moulin_commit_seconds_bucket"]
+
+    def series(name, value):
+        name, _, labels = name.removesuffix("}").partition("{")
+        steps = value if isinstance(value, str) else f"{value:.0f}+0"
+        return {"series": f'{name}{{job="moulin",{labels}}}', "values": f"{steps}x420"}
+
+    def scenario(changes, alerts):
+        firing = 'count by (alertname) (ALERTS{alertstate="firing"})'
+        samples = [{"labels": f'{{alertname="{alert}"}}', "value": 1} for alert in alerts]
+        return {
+            "interval": "1m",
+            "input_series": [series(*pair) for pair in (calm | changes).items()],
+            "promql_expr_test": [{"expr": firing, "eval_time": "7h", "exp_samples": samples}],
+        }
+
+    tests = [scenario({}, []), *(scenario(changes, [alert]) for alert, changes in INCIDENTS.items())]
+    (tmp_path / "tests.yml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": tests}))
+    subprocess.run([PROMTOOL, "test", "rules", tmp_path / "tests.yml"], check=True)
+
+
+@pytest.mark.skipif(not Prometheus.is_installed(), reason=INSTALL)
+def test_prometheus_scrapes_with_the_manuals_settings_and_alerts(start_server, tmp_path):
+    server = start_server({"MOULIN_DISK_RESERVE": "1 MB"})
+    client, odd = open_own(server), 'a"b\\\n} 1'
+    client.run("CREATE TABLE t (n INT)", "CREATE STAGE s")
+    client.run('CREATE PIPE "{}" AS COPY INTO t FROM @s'.format(odd.replace('"', '""')), "DROP TABLE t")
+    (tmp_path / "moulin-token").write_text(scraper(client))
+    settings = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
+    settings = settings.replace("/etc/prometheus/", "").replace("8642", str(server.port))
+    quick = "global: {scrape_interval: 1s, evaluation_interval: 1s}\n"
+    (tmp_path / "prometheus.yml").write_text(quick + settings)
+    shutil.copy(RULES, tmp_path)
+    with Prometheus(tmp_path) as prometheus:
+        eventually(
+            lambda: [(alert["alertname"], alert.get("pipe")) for alert in prometheus.labels("ALERTS")],
+            [("MoulinPipeFailing", odd)],
+        )
 
 
 def test_a_server_is_live_but_not_ready_while_it_starts_and_drains(binary, tmp_path):
