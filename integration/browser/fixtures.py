@@ -7,6 +7,7 @@ from playwright.sync_api import Browser
 
 from browser.console import Console, chromium, chromium_path
 from harness import Server
+from harness.services.proxy import HttpMock
 
 
 @pytest.fixture(scope="session")
@@ -18,12 +19,14 @@ def browser() -> Iterator[Browser]:
 
 
 @pytest.fixture
-def open_console(browser: Browser) -> Iterator[Callable[[Server], Console]]:
+def open_console(browser: Browser) -> Iterator[Callable[[Server | HttpMock], Console]]:
     """Opens a tab that is not signed in. The test fails if the browser complains in it."""
-    context = browser.new_context(viewport={"width": 1400, "height": 900}, reduced_motion="reduce")
+    context = browser.new_context(
+        viewport={"width": 1400, "height": 900}, reduced_motion="reduce", ignore_https_errors=True
+    )
     opened: list[Console] = []
 
-    def open_tab(server: Server) -> Console:
+    def open_tab(server: Server | HttpMock) -> Console:
         opened.append(Console(context.new_page(), server.url))
         return opened[-1]
 

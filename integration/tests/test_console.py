@@ -1,14 +1,18 @@
 """Each page of the console and what its buttons do, checked through a connector's session."""
 
+import gzip
 import json
 import re
+import ssl
 from itertools import combinations
 from random import Random
 
 import pytest
 from playwright.sync_api import expect
 
-from harness import drop_file, eventually
+from harness import ADMIN_PASSWORD, drop_file, eventually
+from harness.services.certificates import Authority
+from harness.services.proxy import PathProxy
 
 pytest_plugins = ["browser.fixtures"]
 
@@ -53,6 +57,34 @@ def test_the_overview_says_what_is_behind_and_mends_it(console, client, inbox, p
     expect(console.node("ARCHIVE")).to_contain_text("120 rows")
     console.node("P").click()
     expect(console.row("a.csv")).to_contain_text("120")
+
+
+def test_a_task_that_was_never_resumed_needs_attention_once_changes_wait(console, client):
+    client.run(
+        "CREATE TABLE t (id INT)",
+        "CREATE TABLE archive LIKE t",
+        "CREATE STREAM s ON TABLE t",
+        "CREATE TASK keep WHEN SYSTEM$STREAM_HAS_DATA('s') AS INSERT INTO archive SELECT id FROM s",
+    )
+    expect(console.node("KEEP")).to_be_visible()
+    expect(console.main).to_contain_text("Everything is keeping up")
+    client.run("INSERT INTO t VALUES (1)")
+    console.press("Resume", console.page.get_by_role("region", name="Needs attention"))
+    console.agree("Resume")
+    eventually(lambda: ids(client, "archive"), [1])
+
+
+def test_many_pipes_into_one_table_leave_room_for_the_rest(console, client):
+    client.run(
+        "CREATE TABLE t (id INT)", "CREATE STREAM changes ON TABLE t", "CREATE STAGE s", "CREATE STAGE gone"
+    )
+    client.run(*(f"CREATE PIPE p{number} AS COPY INTO t FROM @s" for number in range(30)))
+    client.run("CREATE PIPE z AS COPY INTO t FROM @gone", "DROP STAGE gone")
+    expect(console.node("Z")).to_contain_text("Stage dropped")
+    expect(console.node("CHANGES")).to_be_visible()
+    expect(console.main).to_contain_text("25 more parts")
+    console.page.get_by_role("searchbox").fill("p29")
+    expect(console.node("P29")).to_be_visible()
 
 
 def test_the_overview_shows_why_a_file_failed(console, inbox, pipe):
@@ -124,6 +156,39 @@ def test_rejected_rows_have_their_bad_field_marked_and_are_replayed(console, cli
     console.agree("Replay")
     assert ids(client) == [1, 2, 6]
     expect(console.main).to_contain_text("3 rejected rows")
+
+
+# What is to be marked is between the guillemets.
+BAD_RECORDS = {
+    "(SELECT $3::INT, $2 FROM @s) FILE_FORMAT = (TYPE = CSV)": ["a,«Ushuaia»,1", "xy,Nuuk,«x»", "a,Nuuk,"],
+    "@s MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE": [
+        '{"buyer": {"id": 7}, "note": "🧊 \\"id\\": 1", "id": «"x"»}',
+        '{"id": «{"a": [1, "}"], "b": 2}», "city": "Nuuk"}',
+        '{"id": 1,\n "City" : «"Ushuaia"» }',
+        '{"buyer": {"id": 7}, "id": «null»}',
+        '{"id": 1, "city": «Nuuk», "more": 2}',
+    ],
+    "(SELECT $1:order.number::INT, $1:town FROM @s)": [
+        '{"id": 1, "order": {"number": «"x"»}}',
+        '{"city": "Nuuk", "order": {"number": 1}, "town": «"Ushuaia"»}',
+    ],
+}
+
+
+@pytest.mark.parametrize("source", BAD_RECORDS)
+def test_json_and_transformed_records_have_their_bad_value_marked(console, client, database, inbox, source):
+    drop_file(inbox / "records", re.sub("[«»]", "", "\n".join(BAD_RECORDS[source])))
+    client.run(
+        "CREATE TABLE t (id INT NOT NULL, city VARCHAR(6))",
+        f"CREATE STAGE s URL = 'file://{inbox}/' FILE_FORMAT = (TYPE = JSON)",
+        f"COPY INTO t FROM {source} ON_ERROR = CONTINUE",
+    )
+    console.go("catalog", database, "PUBLIC", "table", "T")
+    console.tab("Rejected rows")
+    records = console.page.locator(".reject pre")
+    expect(records).to_have_count(len(BAD_RECORDS[source]))
+    marked = "all => all.map(pre => [...pre.childNodes].map(n => n.data ?? `«${n.textContent}»`).join(''))"
+    assert records.evaluate_all(marked) == BAD_RECORDS[source]
 
 
 def test_a_task_graph_is_run_and_retried(console, client, database):
@@ -281,8 +346,7 @@ def test_a_dropped_file_is_previewed_and_loaded_once(console, client, database):
 def test_an_upload_asks_what_it_cannot_tell_and_refuses_to_lose_a_column(console, client, database):
     client.run("CREATE TABLE days (id INT)")
     console.go("upload")
-    file = {"name": "days.csv", "mimeType": "text/csv", "buffer": b"id,day\n1,01/02/2026\n"}
-    console.page.locator("input[type=file]").set_input_files(file)
+    choose_file(console, "days.csv", b"id,day\n1,01/02/2026\n")
     expect(console.main.get_by_role("alert")).to_contain_text("day first")
     console.page.get_by_label("Date order").select_option(label="Day first")
     expect(console.main.get_by_role("alert")).to_contain_text("The table lacks")
@@ -291,6 +355,68 @@ def test_an_upload_asks_what_it_cannot_tell_and_refuses_to_lose_a_column(console
     console.press("Create the table and load")
     expect(console.main).to_contain_text("Loaded 1 row")
     assert client.value("SELECT day::VARCHAR FROM fresh.days") == "2026-02-01"
+
+
+def choose_file(console, name, content):
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+    console.page.locator("input[type=file]").set_input_files(file)
+
+
+def test_uploads_of_other_formats_make_a_table_and_add_columns_to_it(console, client, inbox):
+    client.run(
+        f"CREATE STAGE s URL = 'file://{inbox}/'",
+        "COPY INTO @s/more.parquet FROM (SELECT 2 AS id, 'Nuuk' AS city) "
+        "FILE_FORMAT = (TYPE = PARQUET) HEADER = TRUE SINGLE = TRUE",
+    )
+    console.go("upload")
+    choose_file(console, "Städte.json.gz", gzip.compress(b'[{"id": 1, "tags": ["a"]}]'))
+    expect(console.main).to_contain_text("Inferred from JSON")
+    expect(console.page.get_by_label("Delimiter")).to_be_hidden()
+    console.press("Create the table and load")
+    expect(console.main).to_contain_text("Loaded 1 row into STÄDTE")
+    choose_file(console, "Städte.parquet", (inbox / "more.parquet").read_bytes())
+    expect(console.main).to_contain_text("1 to be added")
+    assert console.cells() == [["2", "NULL", "Nuuk"]]
+    console.press("Add to the table")
+    expect(console.main).to_contain_text("Loaded 1 row")
+    assert client.rows('SELECT id, tags[0]::TEXT, city FROM "STÄDTE" ORDER BY id') == [
+        (1, "a", None),
+        (2, None, "Nuuk"),
+    ]
+
+
+def test_a_bad_record_among_the_first_is_named_and_the_others_load(console):
+    console.go("upload")
+    choose_file(console, "ragged.csv", b"id,city\n1,Nuuk\n2,Nuuk,x\n3,Nuuk\n4,Nuuk\n")
+    expect(console.main).to_contain_text("No preview, as the record at line 3")
+    console.press("Create the table and load")
+    expect(console.main).to_contain_text("Loaded 3 rows")
+
+
+def test_the_console_works_below_the_path_of_a_proxy_that_ends_tls(server, client, open_console, tmp_path):
+    Authority().write(tmp_path)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "certificate.pem", tmp_path / "key.pem")
+    with PathProxy(server.url, "/moulin", tls) as proxy:
+        console = open_console(proxy)
+        console.go("upload")
+        console.submit_login("ADMIN", ADMIN_PASSWORD)
+        choose_file(console, "t.csv", b"id\n" + b"".join(b"%d\n" % id for id in range(12_000)))
+        console.press("Create the table and load")
+        console.main.get_by_role("link", name="Open the table").click()
+        console.press("Query")
+        wide = "id, REPEAT('x', 200)"
+        console.run(
+            console.page.get_by_label("SQL", exact=True)
+            .input_value()
+            .replace("*", wide)
+            .replace("LIMIT 100", "")
+        )
+        expect(console.main).to_contain_text("12,000 rows, the first 10,000 shown")
+        [cookie] = console.page.context.cookies()
+        assert (cookie["secure"], cookie["path"]) == (True, "/moulin/console/api")
+        assert any("/results/" in request.path for request in proxy.requests)
+        console.page.close()
 
 
 def test_the_keyboard_reaches_everything(console, client, database, pipe):

@@ -177,6 +177,31 @@ def test_a_role_sees_and_does_only_what_it_may(server, open_console, client, dat
     expect(switcher).to_have_value("PUBLIC")
 
 
+def test_monitor_execution_alone_shows_health_and_the_grants_for_the_rest(
+    server, open_console, client, database, user
+):
+    client.run(
+        "CREATE STAGE s",
+        "CREATE TABLE t (a INT)",
+        "CREATE PIPE p AS COPY INTO t FROM @s",
+        "CREATE TASK job AS SELECT 1",
+        f"GRANT MONITOR EXECUTION ON ACCOUNT TO ROLE {user}",
+        f"ALTER USER {user} SET DEFAULT_ROLE = {user}",
+    )
+    console = open_console(server)
+    console.sign_in(user, PASSWORD)
+    console.node("P").click()
+    expect(console.main).to_contain_text(re.compile("Healthy.*Its history is out of sight"))
+    console.go("tasks", database, "PUBLIC", "JOB")
+    expect(console.main).to_contain_text(re.compile("It is suspended.*Its history is out of sight"))
+    client.run(*console.main.locator("pre").inner_text().splitlines())
+    expect(console.main).to_contain_text("It has not run yet")
+    console.go("pipes", database, "PUBLIC", "P")
+    expect(console.main).to_contain_text("Nothing has been loaded yet")
+    console.tab("Rejected rows")
+    expect(console.main).to_contain_text("The table is out of sight")
+
+
 def test_odd_names_and_values_stay_text(console, client, database, inbox):
     odd, file = quoted(ODD), f"{MARKUP}'\\\".csv"
     client.run(
@@ -227,23 +252,32 @@ def test_odd_names_and_values_stay_text(console, client, database, inbox):
 
 def test_a_download_has_every_row_and_no_formula(console, client, database):
     # The characters that start a formula are those of OWASP's page on CSV injection.
-    guarded = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1", "00123", "1E5", "1/2"]
-    plain = ['a,"b"\nc', "x=1", "é🧊", "4 Main St", ""]
+    guarded = ["=1+1", "+1", "-1", "@SUM(A1)", "\tx", "\rx", " =1", "＝1", "00123", "1E5", "1/2"]
+    guarded += ["SEPT2", "1-Mar", "true", "(5)", "$5"]
+    plain = ['a,"b"\nc', "x=1", "é🧊", "4 Main St", "", "May", "Market 5", "list:\n- a; b"]
+    inner = ["x;=1+1;", "x\n@SUM(A1)\n", "x\t-2+cmd|a"]
     client.run('CREATE TABLE t (id INT, "=head" VARCHAR)')
-    for id, text in enumerate(guarded + plain):
+    for id, text in enumerate(guarded + plain + inner):
         client.run(f"INSERT INTO t SELECT {-100 + id}, HEX_DECODE_STRING('{text.encode().hex()}')")
     client.run("INSERT INTO t SELECT SEQ4(), REPEAT('x', 30) FROM TABLE(GENERATOR(ROWCOUNT => 12000))")
+    client.run("INSERT INTO t VALUES (1234567890123456, NULL)")
     console.go("worksheet")
     console.run(f"SELECT * FROM {database}..t ORDER BY id")
-    expect(console.main).to_contain_text("12,016 rows, the first 10,000 shown")
+    expect(console.main).to_contain_text("12,028 rows, the first 10,000 shown")
     with console.page.expect_download() as download:
         console.press("Download CSV")
     content = download.value.path().read_bytes().decode()
     assert content.startswith("\ufeff")
     header, *rows = csv.reader(io.StringIO(content[1:], newline=""))
     assert header == ["ID", "'=head"]
-    assert [text for _, text in rows[:16]] == [f"'{text}" for text in guarded] + plain
-    assert (rows[0][0], len(rows)) == ("-100", 12_016)
+    assert [text for _, text in rows[:24]] == [f"'{text}" for text in guarded] + plain
+    assert (rows[0][0], rows[-1][0], len(rows)) == ("-100", "'1234567890123456", 12_028)
+    # As a spreadsheet reads it whose delimiter is another.
+    for delimiter in ";\t":
+        cells = [
+            cell for row in csv.reader(io.StringIO(content, newline=""), delimiter=delimiter) for cell in row
+        ]
+        assert [cell for cell in cells if cell.startswith(("=", "@", "-2"))] == []
 
 
 def test_another_site_can_neither_act_nor_frame(console, server, client, other_site):

@@ -4,6 +4,7 @@
 const KEY_HEADER = "x-moulin-console";
 const KEY_ITEM = "moulin.key";
 const STILL_RUNNING = "333334";
+const NOT_FOUND = "002003";
 
 /** @typedef {{name: string, type: string}} Column */
 /** @typedef {(string | null)[]} Cells */
@@ -20,6 +21,9 @@ export class Refusal extends Error {
     this.code = code;
   }
 }
+
+/** The object does not exist, or the role may not know that it does. @param {unknown} error */
+export const isNotFound = (error) => error instanceof Refusal && error.code === NOT_FOUND;
 
 /** Tells of "signed-out", and of the "role" that each of the pages' statements ran with. */
 export const sessionEvents = new EventTarget();

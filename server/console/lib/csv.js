@@ -2,16 +2,23 @@
 
 /** A spreadsheet would run such a cell as a formula, also after white space and in full-width characters. */
 const FORMULA = /^[\t\r\n]|^\s*[=+\-@＝＋－＠]/;
-/** It would turn these into numbers or dates, losing zeros and digits. */
-const FIGURE = /^\s*[.,]?\d[\d.,:/eE+\- ]*%?$/;
+/** One that is set to another delimiter ignores the quotes, and starts a cell here. */
+const INNER_FORMULA = /[;\t\r\n](?=[ "]*(?:[=＝]|[+\-@＋－＠][^;\t\r\n]*[(|]))/g;
+/** It would turn these into numbers, dates or booleans, losing zeros, digits and spelling. */
+const FIGURE = /^\s*[($€£]*[.,]?\d[\d.,:/eE+\- ]*(?:[%)€]|[ap]m)?$/i;
+const MONTH = "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?";
+const DAY_OR_TRUTH = new RegExp(String.raw`^(true|false|(?=.*\d)(\d+[-/ ]?)?(${MONTH})[-/, \d]*)$`, "i");
+/** It keeps only 15 digits of a number. */
+const LONG_INTEGER = /^-?\d{16,}$/;
 const TEXT_TYPES = ["text", "variant", "object", "array", "binary"];
 
 /** @param {string | null} value @param {boolean} isText */
 function cell(value, isText) {
   if (value === null) return "";
   const isPlainNumber = !isText && /^-[\d.eE+-]+$/.test(value);
-  const guard = (FORMULA.test(value) && !isPlainNumber) || (isText && FIGURE.test(value)) ? "'" : "";
-  return `"${guard}${value.replaceAll('"', '""')}"`;
+  const wouldChange = isText ? FIGURE.test(value) || DAY_OR_TRUTH.test(value) : LONG_INTEGER.test(value);
+  const guard = (FORMULA.test(value) && !isPlainNumber) || wouldChange ? "'" : "";
+  return `"${guard}${value.replace(INNER_FORMULA, "$&'").replaceAll('"', '""')}"`;
 }
 
 /**

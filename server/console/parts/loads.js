@@ -13,7 +13,7 @@ const TONES = { Loaded: "good", "Partially loaded": "warn", "Load failed": "bad"
 /** @param {Row[]} loads @param {[string, (load: Row) => import("../lib/dom.js").Child, string?][]} more Further columns. */
 export function loadsTable(loads, more) {
   const source = (/** @type {Row} */ { file_name, first_error_message: error, first_error_line_number: line }) =>
-    [h("div", "mono", file_name), error && h("div", { class: "clamp fault", title: error }, line && `Line ${line}: `, error)];
+    [h("div", "mono", file_name), error && h("div", { class: "clamp fault", title: error }, line && `${/^(kafka|channel):\/\//.test(file_name) ? "Record" : "Line"} ${line}: `, error)];
   return table(loads, [
     ["Source", source, "wide"],
     ["Status", ({ status }) => badge(TONES[status] ?? "idle", status)],

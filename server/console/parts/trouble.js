@@ -4,8 +4,9 @@ import { grid } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { NOTHING, ago, compact, duration, place, words } from "../lib/format.js";
 import { linkTo, openInWorksheet } from "../lib/router.js";
+import { identifier } from "../lib/sql.js";
 import { propose } from "./actions.js";
-import { badge, button, load } from "./basics.js";
+import { badge, button, empty, load } from "./basics.js";
 import { code } from "./code.js";
 import { dialog } from "./dialog.js";
 import { resultGrid } from "./grid.js";
@@ -29,6 +30,12 @@ export const lagOf = ({ lag }) => (lag === null ? NOTHING : duration(lag));
 
 /** @param {Status} status */
 export const rateOf = ({ rate }) => (rate === null ? NOTHING : compact(rate));
+
+/** MONITOR EXECUTION shows the health of everything, but opens no schema. @param {Status} status @param {string} role */
+export function outOfReach({ database, schema }, role) {
+  const grants = [`DATABASE ${identifier(database)}`, `SCHEMA ${identifier(database, schema)}`].map((what) => `GRANT USAGE ON ${what} TO ROLE ${identifier(role)};`);
+  return h("section", "card", empty("schema", "Its history is out of sight", `Role ${role} sees only its health. For the rest it needs:`, code(grants.join("\n"))));
+}
 
 /** @param {string} name @param {string} sql */
 function showEvidence(name, sql) {

@@ -20,7 +20,8 @@ function figures({ kind, health, state, rate, lag, backlog, errors, lastSuccess 
   if (kind === "STREAM") return [health === "FAILING" ? words(state) : waiting || (waits ? "Has data" : "Up to date"), delay || "no lag"];
   const halted = /^(PAUSED|STOPPED|STALLED|SUSPENDED)/.test(state) ? words(state.split("_")[0]) : health === "PAUSED" && "Waits for its root";
   const activity = kind === "PIPE" ? `${compact(rate ?? 0)} rows/s` : lastSuccess ? `Ran ${ago(lastSuccess)}` : "No success yet";
-  return [[halted || activity, halted && waiting].filter(Boolean).join(" · "), [delay, faults].filter(Boolean).join(" · ") || "no lag or errors"];
+  const otherwise = health === "FAILING" ? words(state.replace(/^[A-Z]+_|^.*/, "") || health) : "no lag or errors";
+  return [[halted || activity, halted && waiting].filter(Boolean).join(" · "), [delay, faults].filter(Boolean).join(" · ") || otherwise];
 }
 
 /** @param {Pipeline} pipeline @param {Map<string, string>} tableRows */

@@ -8,6 +8,8 @@ import { keyOf } from "../../lib/status.js";
 
 /** A drawing of more would not be read. */
 const MEMBERS_DRAWN_MAX = 24;
+/** Pipes into one table lie above each other, and would leave no room for what comes after it. */
+const PIPES_DRAWN_MAX = 6;
 const NEIGHBOURS_DRAWN_MAX = 12;
 
 /** Many unrelated pipes read one stage, so a source does not tie them together. @param {Thing} thing */
@@ -24,8 +26,9 @@ function inputsOf(member, byKey) {
 
 /** @param {Status[]} members Worst first. @param {Map<string, Status>} byKey @returns {Pipeline} */
 function pipelineOf(members, byKey) {
+  const surplus = new Set(members.filter(({ kind }) => kind === "PIPE").slice(PIPES_DRAWN_MAX));
   // By name, so that a change of health moves nothing.
-  const drawn = members.slice(0, MEMBERS_DRAWN_MAX).sort((a, b) => keyOf(a).localeCompare(keyOf(b)));
+  const drawn = members.filter((member) => !surplus.has(member)).slice(0, MEMBERS_DRAWN_MAX).sort((a, b) => keyOf(a).localeCompare(keyOf(b)));
   /** @type {Pipeline} */
   const pipeline = { things: new Map(), edges: [], members, omitted: members.length - drawn.length };
   const add = (/** @type {Thing} */ thing) => {

@@ -15,8 +15,8 @@ import { undo } from "./commands.js";
 const LATEST = 25;
 const FOUND_MAX = 200;
 
-/** @param {Name} pipe @param {Name | undefined} table @returns {import("../../parts/tabs.js").Tab} */
-export function loadsTab(pipe, table) {
+/** @param {Name} pipe @param {Name | undefined} table @param {boolean} loadsFiles @returns {import("../../parts/tabs.js").Tab} */
+export function loadsTab(pipe, table, loadsFiles) {
   return (panel, signal) => {
     const [live, found] = [h("div", "", loading()), h("div", { hidden: true })];
     const name = searchBox("Search all history by name", (text) => text || search());
@@ -44,14 +44,14 @@ export function loadsTab(pipe, table) {
       load(found, async (superseded) => {
         const sql = "SELECT * FROM TABLE(PIPE_LOADS(?, NAME_CONTAINS => ?, ERROR_ONLY => ?, RESULT_LIMIT => ?))";
         const loads = await query(sql, [qualified(pipe), text, String(errorsOnly.checked), FOUND_MAX], superseded);
-        return loads.length ? list(loads, FOUND_MAX) : empty("search", "No such load", "If you expected one, the next tab says why a file has not loaded.");
+        return loads.length ? list(loads, FOUND_MAX) : empty("search", "No such load", loadsFiles && "If you expected one, the next tab says why a file has not loaded.");
       });
     }
 
     const refresh = poll(signal, 3, async () => {
       const loads = await read("pipe-loads", [qualified(pipe), LATEST], signal);
       patch(live, loads.length ? list(loads, LATEST) :
-        empty("file", "Nothing has been loaded yet", "Files that were there before the pipe load only through Refresh."));
+        empty("file", "Nothing has been loaded yet", loadsFiles ? "Files that were there before the pipe load only through Refresh." : "Each batch of records is listed here."));
     }, (error) => patch(live, problem(error)));
   };
 }

@@ -1,6 +1,6 @@
 // One pipe: its health and figures, and tabs for its files and rejected rows.
 
-import { query, read } from "../../lib/api.js";
+import { isNotFound, query, read } from "../../lib/api.js";
 import { h, patch, put } from "../../lib/dom.js";
 import { NOTHING, ago, compact, moment, place, words } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
@@ -10,7 +10,7 @@ import { keyOf, watchStatus } from "../../lib/status.js";
 import { button, empty, facts, heading, load, loading, problem, tile } from "../../parts/basics.js";
 import { code } from "../../parts/code.js";
 import { tabs } from "../../parts/tabs.js";
-import { healthBadge, lagOf, rateOf, trouble } from "../../parts/trouble.js";
+import { healthBadge, lagOf, outOfReach, rateOf, trouble } from "../../parts/trouble.js";
 import { auditTab } from "./audit.js";
 import { pipeCharts } from "./charts.js";
 import { refresh, setPaused } from "./commands.js";
@@ -55,6 +55,18 @@ function detailsTab(pipe) {
   };
 }
 
+/** @param {Status} pipe @param {AbortSignal} signal */
+function history(pipe, signal) {
+  const [table] = pipe.targets;
+  const pages = tabs(signal, {
+    [loadsFiles(pipe) ? "Files" : "Batches"]: loadsTab(pipe, table, loadsFiles(pipe)),
+    ...(loadsFiles(pipe) && { "Why is a file not in my table?": auditTab(pipe, () => pages.open("Rejected rows")) }),
+    "Rejected rows": rejectsTab(table),
+    Details: detailsTab(pipe),
+  });
+  return [...pipeCharts(pipe, signal), pages.element];
+}
+
 /** @param {import("../../lib/router.js").Visit} visit */
 export function pipePage({ root, signal, path: [database, schema, name], session }) {
   const key = keyOf({ kind: "PIPE", database, schema, name });
@@ -68,13 +80,9 @@ export function pipePage({ root, signal, path: [database, schema, name], session
     }
     patch(top, summary(pipe));
     if (rest.hasChildNodes()) return;
-    const [table] = pipe.targets;
-    const pages = tabs(signal, {
-      [loadsFiles(pipe) ? "Files" : "Batches"]: loadsTab(pipe, table),
-      ...(loadsFiles(pipe) && { "Why is a file not in my table?": auditTab(pipe, () => pages.open("Rejected rows")) }),
-      "Rejected rows": rejectsTab(table),
-      Details: detailsTab(pipe),
+    load(rest, async () => {
+      const isHidden = await read("pipe-status", [qualified(pipe)], signal).then(() => false, isNotFound);
+      return isHidden ? outOfReach(pipe, session.role) : history(pipe, signal);
     });
-    put(rest, pipeCharts(pipe, signal), pages.element);
   });
 }

@@ -1,6 +1,7 @@
 // The rejected rows of a pipe's table, and replaying them.
 
-import { h, put } from "../../lib/dom.js";
+import { isNotFound } from "../../lib/api.js";
+import { h } from "../../lib/dom.js";
 import { count, plural } from "../../lib/format.js";
 import { openInWorksheet } from "../../lib/router.js";
 import { qualified } from "../../lib/sql.js";
@@ -11,9 +12,10 @@ import { replay } from "./commands.js";
 /** @param {import("../../lib/sql.js").Name | undefined} table @returns {import("../../parts/tabs.js").Tab} */
 export function rejectsTab(table) {
   return function show(panel, signal) {
-    if (!table) return put(panel, empty("table", "The table is out of sight", "It is gone, or this role has no privilege on it."));
     load(panel, async () => {
-      const { total, replayable, list } = await rejectsOf(table, signal);
+      const found = table && await rejectsOf(table, signal).catch((error) => (isNotFound(error) ? undefined : Promise.reject(error)));
+      if (!found) return empty("table", "The table is out of sight", "It is gone, or this role has no privilege on it.");
+      const { total, replayable, list } = found;
       if (!total) return empty("good", "No rejected rows", `A record that does not fit ${table.name} is kept here, with its cause.`);
       return [
         h("div", "toolbar",

@@ -1,6 +1,6 @@
 // One task within its graph, coloured by how each task fared in the chosen run.
 
-import { read } from "../../lib/api.js";
+import { isNotFound, read } from "../../lib/api.js";
 import { h, patch, put } from "../../lib/dom.js";
 import { moment, place, words } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
@@ -11,7 +11,7 @@ import { badge, button, card, empty, facts, heading, loading, problem } from "..
 import { code } from "../../parts/code.js";
 import { layOut } from "../../parts/graph.js";
 import { table } from "../../parts/table.js";
-import { healthBadge, trouble } from "../../parts/trouble.js";
+import { healthBadge, outOfReach, trouble } from "../../parts/trouble.js";
 import { retry, runNow, setStarted } from "./commands.js";
 import { graphAround, runsOf, spanOf, toneOf } from "./model.js";
 import { RUNS_SHOWN, gantt, lengthOf, runBars } from "./timeline.js";
@@ -76,6 +76,8 @@ export function taskPage({ root, signal, path: [database, schema, name], session
   let known;
   /** @type {Run | undefined} Without one, the page follows the latest run. */
   let pinned;
+  /** @type {unknown} Why nothing is known. */
+  let failure;
   put(root, loading());
 
   /** @param {Run | undefined} run */
@@ -85,21 +87,26 @@ export function taskPage({ root, signal, path: [database, schema, name], session
   }
 
   function show() {
-    if (!known) return;
+    const status = latestStatus().find((one) => keyOf(one) === keyOf({ kind: "TASK", database, schema, name }));
+    /** @param {import("../../lib/dom.js").Child[]} tools */
+    const summary = (...tools) => [
+      heading([name, status && healthBadge(status)], [h("a", { href: link("tasks") }, "Tasks"), ` / ${place({ database, schema, name })}`], ...tools),
+      h("div", "", status && status.health !== "OK" && h("section", "card", trouble(status, { isNamed: false }))),
+    ];
+    if (status && isNotFound(failure)) return patch(root, summary(), outOfReach(status, session.role));
+    if (!known) return patch(root, failure ? problem(failure) : loading());
     const { task, graph, runs, next, failures } = known;
     const top = graph.root && nameOf(graph.root);
     const run = pinned ? (runs.find(({ id }) => id === pinned?.id) ?? pinned) : (runs.findLast(({ state }) => state !== "SKIPPED") ?? runs.at(-1));
-    const status = latestStatus().find((one) => keyOf(one) === keyOf(nameOf(task)));
     const isStarted = task.state === "started";
     const follow = () => {
       pin(undefined);
       refresh();
     };
     patch(root,
-      heading([task.name, status && healthBadge(status)], [h("a", { href: link("tasks") }, "Tasks"), ` / ${place(nameOf(task))}`],
+      summary(
         button(isStarted ? "Suspend" : "Resume", () => setStarted(nameOf(task), !isStarted, refresh), { icon: isStarted ? "pause" : "play" }),
         top && button("Run now", () => runNow(top, follow), { icon: "play", class: "primary" })),
-      h("div", "", status && status.health !== "OK" && h("section", "card", trouble(status, { isNamed: false }))),
       card(run ? [`Run of ${moment(run.start)}`, badge(toneOf(run.state), words(run.state))] : "Graph", [
         run && h("span", "muted", `${words(run.origin)} · ${lengthOf(run)}`),
         pinned && button("Follow the latest", follow, { class: "small" }),
@@ -123,11 +130,12 @@ export function taskPage({ root, signal, path: [database, schema, name], session
     const runs = runsOf(history);
     // The limit may have cut the oldest run short.
     if (history.length === limit && runs.length > 1) runs.shift();
+    failure = undefined;
     known = { task, graph, failures, runs: runs.slice(-RUNS_SHOWN), next: history.find((row) => !row.graph_run_group_id)?.scheduled_time };
     show();
   }, (error) => {
-    known = undefined;
-    patch(root, problem(error));
+    [known, failure] = [undefined, error];
+    show();
   });
   watchStatus(signal, show);
 }

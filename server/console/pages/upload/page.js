@@ -18,7 +18,7 @@ function outcome(table, { status, rows_loaded, errors_seen, first_error }) {
   }
   const title = `Loaded ${plural(rows_loaded, "row")} into ${table.name}`;
   if (errors_seen === "0") return empty("good", title, "Every row fitted.", open);
-  return empty("warn", title, `${plural(errors_seen, "error")}, the first: ${first_error} The table's page has the rejected rows.`, open);
+  return empty("warn", title, `${plural(errors_seen, "error")}, which the table's page shows. The first: ${first_error}`, open);
 }
 
 /** @type {import("../../lib/router.js").Page} */

@@ -20,12 +20,19 @@ const HINTS = [
 
 /** @param {string} fileName */
 function tableNameFor(fileName) {
-  const name = fileName.split(".")[0].replace(/\W+/g, "_").replace(/^_+|_+$/g, "").toUpperCase();
-  return /^[A-Z]/.test(name) ? name : `UPLOAD_${name}`;
+  const name = (fileName.split(".").find(Boolean) ?? "").replace(/[^\p{L}\p{M}\p{N}]+/gu, "_").replace(/^_+|_+$/g, "").toUpperCase();
+  return /^\p{L}/u.test(name) ? name : `UPLOAD_${name}`;
 }
 
 /** Advice about the command line's flags is about the settings above. @param {string} text */
 const inPageTerms = (text) => text.replace(/--([a-z-]+)/g, (_, flag) => flag.replace("-", " ")).replace(/ dmy\b/, " day first").replace(/ mdy\b/, " month first");
+
+/** A bad record ends the preview, but not the load. @param {Error} error */
+function misfit(error) {
+  const [, cause, place] = error.message.match(/^Statement \d+ of \d+ failed: (.*)\n\s*File '.*', ([^\n]+)/s) ?? [];
+  if (!cause) throw error;
+  return h("p", "footnote", `No preview, as the record at ${place} does not fit: ${cause}. It will be kept as rejected, and the others load.`);
+}
 
 /** @param {import("./transfer.js").Column} column */
 const columnChip = ({ name, type }) => h("div", "column", h("strong", "", name), h("span", "mono muted", type.replace(/^VARCHAR\(\d{8,}\)$/, "VARCHAR")));
@@ -55,7 +62,7 @@ export async function review(staged, session, onLoaded) {
     hints[key] = value ? (key === "delimiter" || key === "encoding" ? value : JSON.parse(value)) : undefined;
     examine();
   })));
-  const found = h("div", "stack");
+  const [textSettings, found] = [h("div", "row", settings), h("div", "stack")];
 
   function examine() {
     const [database, schema, name] = entries.map(({ input }) => typedName(input.value));
@@ -67,18 +74,20 @@ export async function review(staged, session, onLoaded) {
     load(found, async () => {
       if (!database || !schema || !name) throw new Error("Name a database, a schema and a table.");
       const plan = await survey(staged, table, hints).catch((error) => Promise.reject(new Error(inPageTerms(error.message))));
+      textSettings.hidden = plan.format !== "CSV";
       const [isNew, rows, failure] = [plan.columns.length === 0, h("div"), h("div")];
       const go = button(isNew ? "Create the table and load" : "Add to the table", async () => {
         go.disabled = true;
         await loadFile(staged, table, plan, exists).then((report) => onLoaded(table, report), (error) => put(failure, problem(error)));
         go.disabled = false;
       }, { class: "primary", icon: "upload" });
-      if (exists.schema) load(rows, async () => resultGrid(await preview(staged, table, plan)));
+      if (exists.schema) load(rows, () => preview(staged, table, plan).then(resultGrid, misfit));
       else put(rows, h("p", "footnote", `Schema ${database}.${schema} will be created too. Rows can be previewed only in one that exists.`));
-      const columns = isNew ? plan.added : plan.columns;
+      const columns = [...plan.columns, ...plan.added];
+      const origin = isNew ? `Inferred from ${plan.format}` : `The table's own${plan.added.length ? `, and ${plan.added.length} to be added` : ""}`;
       return [
         failure,
-        card([plural(columns.length, "column"), h("span", "chip", isNew ? `Inferred from ${plan.format}` : "The table's own")], go,
+        card([plural(columns.length, "column"), h("span", "chip", origin)], go,
           h("div", "columns", columns.map(columnChip)),
           plan.notes.length > 0 && h("ul", "notes muted", plan.notes.map((note) => h("li", "", inPageTerms(note)))),
           rows),
@@ -90,7 +99,7 @@ export async function review(staged, session, onLoaded) {
   return [
     h("form", { class: "card padded stack", onsubmit: submitting(examine) },
       h("div", "row", entries.map(({ element }) => element)),
-      h("div", "row", settings)),
+      textSettings),
     found,
   ];
 }

@@ -1,6 +1,6 @@
 // A file's way into a table: to the user's stage, past the survey that `moulin load` makes, and in through COPY.
 
-import { Refusal, call, execute, grid, query } from "../../lib/api.js";
+import { call, execute, grid, isNotFound, query } from "../../lib/api.js";
 import { identifier, literal, qualified } from "../../lib/sql.js";
 
 /** @typedef {import("../../lib/sql.js").Name} Name */
@@ -8,7 +8,6 @@ import { identifier, literal, qualified } from "../../lib/sql.js";
 /** @typedef {{folder: string, name: string, token: string, loading: Promise<unknown>}} Staged The file must stay until `loading` settles. */
 /** @typedef {{columns: Column[], added: Column[], notes: string[], format: string, file: string, columnList: string, options: string}} Plan */
 
-const NOT_FOUND = "002003";
 const PREVIEW_ROWS = 10;
 
 /**
@@ -40,17 +39,24 @@ export const discard = ({ folder, loading }) => loading.then(() => query(`REMOVE
 /** The table's columns, or none if it does not exist. @param {Name} table @returns {Promise<Column[]>} */
 async function columnsOf(table) {
   const rows = await query(`DESCRIBE TABLE ${qualified(table)}`).catch((error) => {
-    if (error instanceof Refusal && error.code === NOT_FOUND) return [];
+    if (isNotFound(error)) return [];
     throw error;
   });
   return rows.map((row) => ({ name: row.name, type: row.type, nullable: row["null?"] === "Y" }));
+}
+
+/** Whether a load may add columns to the table. @param {Name} table */
+async function evolves({ database, schema, name }) {
+  const [found] = await query(`SHOW TABLES IN SCHEMA ${identifier(database, schema)} STARTS WITH ${literal(name)} LIMIT 1`);
+  return found?.enable_schema_evolution === "Y";
 }
 
 /** @param {Staged} staged @param {Name} table @param {Record<string, unknown>} hints @returns {Promise<Plan>} */
 export async function survey({ name, token }, table, hints) {
   const columns = await columnsOf(table);
   const headers = { Authorization: `Bearer ${token}` };
-  return { columns, ...(await call("POST", `survey/${encodeURIComponent(name)}`, { columns, hints }, { headers })) };
+  const asked = { columns, evolves: columns.length > 0 && (await evolves(table)), hints };
+  return { columns, ...(await call("POST", `survey/${encodeURIComponent(name)}`, asked, { headers })) };
 }
 
 /** The types come from the server. @param {Column[]} columns */
@@ -78,7 +84,9 @@ export async function loadFile(staged, table, plan, exists) {
   const loading = query([
     ...(exists.database ? [] : [`CREATE DATABASE IF NOT EXISTS ${identifier(table.database)}`]),
     ...(exists.schema ? [] : [`CREATE SCHEMA IF NOT EXISTS ${identifier(table.database, table.schema)}`]),
-    ...(plan.columns.length ? [] : [`CREATE TABLE ${name} (${definitions(plan.added)})`]),
+    ...(plan.columns.length
+      ? plan.added.map((column) => `ALTER TABLE ${name} ADD COLUMN ${definitions([column])}`)
+      : [`CREATE TABLE ${name} (${definitions(plan.added)}) ENABLE_SCHEMA_EVOLUTION = TRUE`]),
     `${copy(name, staged, plan)} ON_ERROR = CONTINUE ON_FILE_CHANGE = FAIL FORCE = FALSE RETURN_FAILED_ONLY = FALSE`,
   ]);
   staged.loading = loading.catch(() => {});

@@ -43,6 +43,7 @@ struct Choices {
 struct Asked {
     /// None if the table is yet to be created.
     columns: Vec<Column>,
+    evolves: bool,
     hints: Choices,
 }
 
@@ -76,7 +77,11 @@ pub async fn survey(State(app): State<Arc<App>>, grant: Grant, body: Bytes) -> R
 }
 
 /// Blocks.
-fn plan(app: &App, Grant { answer, stage, key }: &Grant, Asked { columns, hints }: Asked) -> Result<Json> {
+fn plan(
+    app: &App,
+    Grant { answer, stage, key }: &Grant,
+    Asked { columns, evolves, hints }: Asked,
+) -> Result<Json> {
     let (stages, context) = (app.ingest.stages(), app.engine.context_after(answer.state.clone()));
     for need in [Privilege::Read, Privilege::Write] {
         stages.authorize_transfer(&context, need, *stage)?;
@@ -95,8 +100,7 @@ fn plan(app: &App, Grant { answer, stage, key }: &Grant, Asked { columns, hints 
     let target = |Column { name, type_name, nullable }| {
         Ok(Target { name, sql_type: moulin_sql::parse_type(&type_name)?, nullable })
     };
-    let mut table =
-        Table { columns: columns.into_iter().map(target).collect::<Result<_>>()?, evolves: false };
+    let mut table = Table { columns: columns.into_iter().map(target).collect::<Result<_>>()?, evolves };
     let survey = Survey::of(&input, &hints.into(), &table.columns)?;
     if survey.fields.is_empty() {
         return Err(Error::new(ErrorCode::BadFile, "The file has no records."));
