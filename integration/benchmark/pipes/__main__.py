@@ -1,11 +1,10 @@
-"""Measures pipes: latency, many small files, memory with a large backlog, and the cost of idle pipes."""
+"""Measures pipes: latency, memory with a large backlog, and the cost of idle pipes."""
 
-from benchmark.pipes import footprint, latency, small_files
+from benchmark.pipes import footprint, latency
 from benchmark.pipes.parts import run_parts
 
 PARTS = {
     "latency": latency.report,
-    "small-files": small_files.report,
     "backlog": footprint.report_backlog,
     "idle": footprint.report_idle,
 }
