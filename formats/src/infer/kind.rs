@@ -117,6 +117,11 @@ impl Kind {
         if formats.date_input.is_none() && parse::fast::date(text).is_some() {
             return Self::Date;
         }
+        if formats.timestamp_input.is_none()
+            && let Some((_, is_utc)) = parse::fast::timestamp_micros(text)
+        {
+            return if is_utc { Self::Zoned } else { Self::Timestamp };
+        }
         let timestamp = || parse::timestamp(text, TimestampKind::Ntz, 9, formats);
         let Some(colon) = memchr::memchr(b':', text) else {
             // The parser also takes a count of seconds, and drops a time of day.

@@ -3,6 +3,7 @@
 use moulin_types::calendar::split_day;
 use moulin_types::{SqlType, TextFormats, TimestampKind, decimal, excerpt, parse};
 
+use super::pattern::{Pattern, PatternSet};
 use super::spelling::{Style, is_figure, is_missing};
 use crate::infer::kind::{FLOAT_DIGITS, Kind, Profile};
 
@@ -12,7 +13,7 @@ const EPOCH_DIGITS_MIN: u8 = 9;
 /// A column with more words than this is plainly one of text.
 const STRAY_TEXTS_MAX: u32 = 100;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Findings {
     /// The type of the table's column, if the table has it.
     pub target: Option<SqlType>,
@@ -27,10 +28,12 @@ pub(super) struct Findings {
     pub missing: Option<String>,
     pub first_text: Option<String>,
     pub texts: u32,
+    /// A further value of one of these would add nothing.
+    pub known: PatternSet,
 }
 
 /// The column as one style reads it.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Reading {
     pub profile: Profile,
     /// A value that only this style reads.
@@ -69,8 +72,23 @@ impl Findings {
             .filter(|text| self.target.is_none() && (is_mostly_typed || is_figure(text)))
     }
 
-    /// Takes in a field that is not empty. `scratch` is for the respelled value.
+    /// As [`Self::observe`], for the first `length` bytes of a block's padded text and without their outer spaces.
     #[inline]
+    pub fn observe_field(
+        &mut self,
+        text: &[u8],
+        length: usize,
+        formats: &TextFormats,
+        scratch: &mut [Vec<u8>; 2],
+    ) {
+        let pattern = Pattern::of(text, length);
+        if !pattern.is_some_and(|pattern| self.known.contains(pattern)) {
+            self.observe(text[..length].trim_ascii(), formats, scratch);
+            self.known.extend(pattern.filter(|pattern| pattern.settles(self.target)));
+        }
+    }
+
+    /// Takes in a field that is not empty. `scratch` is for the respelled value.
     pub fn observe(&mut self, value: &[u8], formats: &TextFormats, scratch: &mut [Vec<u8>; 2]) {
         let kind = Kind::of_field(value, formats);
         match kind {

@@ -6,6 +6,7 @@
 
 mod column;
 mod layout;
+mod pattern;
 mod scan;
 mod spelling;
 #[cfg(test)]

@@ -11,7 +11,7 @@ use super::spelling::Style;
 use super::tidy::RowKind;
 use super::{Input, Matcher, refusal, would_be_changed};
 use crate::csv::Fields;
-use crate::infer::kind::Kind;
+use crate::infer::kind::{Kind, Profile};
 use crate::infer::{Columns, Records};
 use crate::{Block, FileFormat, Splitter, Target};
 
@@ -63,11 +63,9 @@ pub(super) fn fields(
     let read = |scanned: &mut Scanned, block: &Block| {
         let (text, formats) = (block.bytes(), &**TextFormats::standard());
         check_encoding(text)?;
-        let (mut fields, mut scratch) = (Fields::default(), Default::default());
-        while fields.end < text.len() {
-            let start = fields.end;
-            fields.read(&layout.csv, text, start);
-            let kind = layout.classify(&fields, text, start);
+        let (padded, mut scratch) = (block.padded.as_slice(), Default::default());
+        Fields::for_each(&layout.csv, block, |fields, start| {
+            let kind = layout.classify(fields, text, start);
             if kind == RowKind::Totals {
                 let row = excerpt(&text[start..fields.content_end]);
                 return Err(refusal(format!(
@@ -76,14 +74,14 @@ pub(super) fn fields(
             }
             scanned.has_untidy_rows |= matches!(kind, RowKind::Overhanging | RowKind::Filler);
             if matches!(kind, RowKind::Data | RowKind::Overhanging) {
-                for (index, (value, column)) in fields.texts(text).zip(&mut scanned.columns).enumerate() {
-                    if !(column.is_settled() || value.is_empty() && fields.is_empty_at(index)) {
-                        column.observe(value, formats, &mut scratch);
+                for (extent, column) in fields.extents().zip(&mut scanned.columns) {
+                    if !(extent.is_empty() || column.is_settled()) {
+                        column.observe_field(&padded[extent.start..], extent.len(), formats, &mut scratch);
                     }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     };
     layout.header.iter().try_for_each(|name| match name.contains(char::REPLACEMENT_CHARACTER) {
         true => Err(not_utf8(name)),
@@ -138,14 +136,26 @@ pub(super) fn members(input: &Input, format: &FileFormat, matcher: &Matcher) -> 
     let read = |(columns, rows, first_error): &mut (Columns, usize, Option<Error>), block: &Block| {
         let (_, decoded) = Records::new(format).decode(block)?;
         let known = columns.all.len();
+        // The block's names as they first come, each with its column's type and the kinds of its values.
+        let (mut members, mut places) = (Vec::new(), foldhash::HashMap::default());
         for record in VariantColumn::new(decoded.batch.column(0)).iter().flatten() {
             for (name, value) in record.as_object().into_iter().flat_map(|object| object.iter()) {
-                let target = matcher.column(0, name).map(|column| column.sql_type);
-                let profile = &mut columns.entry(name)?.profile;
-                if let Some(kind) = member_kind(name, &value.get(), target)? {
+                let place = *places.entry(name).or_insert_with(|| {
+                    let target = matcher.column(0, name).map(|column| column.sql_type);
+                    members.push((name, target, Profile::default()));
+                    members.len() - 1
+                });
+                let ((_, target, profile), value) = (&mut members[place], value.get());
+                let is_settled = matches!(value, VariantValue::Text(_))
+                    && profile.has_text()
+                    && target.is_none_or(|target| matches!(target, SqlType::Varchar { .. }));
+                if !is_settled && let Some(kind) = member_kind(name, &value, *target)? {
                     profile.add(kind);
                 }
             }
+        }
+        for (name, _, profile) in members {
+            columns.entry(name)?.profile.merge(profile);
         }
         columns.order_as_written(known, block.bytes());
         *rows += decoded.batch.num_rows();
