@@ -4,6 +4,7 @@ mod bound_rows;
 mod change;
 mod insert;
 mod write;
+mod writers;
 
 use futures::{StreamExt, stream};
 pub(crate) use moulin_query::duplicate_column;
@@ -13,7 +14,8 @@ use moulin_types::Result;
 pub use bound_rows::BoundRows;
 pub(crate) use change::change;
 pub(crate) use insert::{insert, multi_insert, truncate};
-pub(crate) use write::{Write, write_partitions};
+pub(crate) use write::Write;
+pub(crate) use writers::write_partitions;
 
 use crate::deadline::unless_cancelled;
 use crate::{Body, Outcome, StatementContext, StatementKind, journal};

@@ -16,6 +16,7 @@ mod explain;
 mod frame;
 pub mod health;
 mod history;
+mod in_order;
 mod job;
 mod journal;
 mod maintenance;
@@ -45,6 +46,7 @@ pub use dml::{BoundRows, select};
 pub use encryption::key_settings;
 pub use engine::{Engine, Extension};
 pub use frame::Frame;
+pub use in_order::map_in_order;
 pub use journal::StatementCounts;
 pub use moulin_query::{
     Arguments, BindContext, ColumnRead, PathFunction, RowSource, SourceBatches, SourceColumn, SourceRead,

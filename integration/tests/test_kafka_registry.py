@@ -85,6 +85,20 @@ def test_avro_evolves_the_table_with_the_schemas_types(pipe, client, kafka, sche
     ]
 
 
+def test_one_partitions_backlog_is_shared_among_threads(client, kafka, registry, schemas):
+    one_fetch = "PROPERTIES = ('max.partition.fetch.bytes' = '20000000')"
+    pipe = KafkaPipe(client, kafka, f"{registry.integration_sql()} {one_fetch}")
+    layouts = [record("Order", id="long", pad="string"), record("Order", pad="string", id="long")]
+    writers = [avro(schemas, layout) for layout in layouts]
+    values = [writers[n % 2]({"id": n, "pad": "x" * 20_000}, context(pipe)) for n in range(400)]
+    values[333] = b"no frame"
+    kafka.produce(pipe.topic, values)
+    pipe.create("id INT, record_metadata VARIANT", f"{AVRO} {BY_NAME}")
+    pipe.expect(*range(333), *range(334, 400))
+    assert client.value("SELECT COUNT_IF(id <> record_metadata:offset::INT) FROM t") == 0
+    assert client.value("SELECT COUNT(*) FROM ERROR_TABLE(t)") == 1
+
+
 def test_references_keys_and_ids_in_headers(pipe, client, kafka, schemas):
     library = client_library(".schema_registry")
     schemas.register_schema("shop/place", library.Schema(record("Place", town="string"), "AVRO"))

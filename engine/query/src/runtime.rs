@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, TaskContext};
@@ -26,7 +27,7 @@ use crate::error::from_datafusion;
 use crate::interrupt::interruptible;
 use crate::lower::lower_query;
 use crate::memory::{Pools, QueryMemory};
-use crate::optimize::lookup;
+use crate::optimize::{lookup, wide};
 use crate::{BindContext, Operation, Profile, explain, optimize, scan};
 
 /// Plans and expressions are optimised and evaluated by recursion.
@@ -159,13 +160,14 @@ impl QueryRuntime {
             use_statistics,
         )?;
         let is_lookup = use_statistics && lookup::is_lookup(&logical);
+        let session = wide::session(if is_lookup { &self.lookup_session } else { &self.session }, &logical);
         Ok(Plan {
             columns,
             collations: values.iter().map(|value| value.specification().map(str::to_owned)).collect(),
             logical,
             wait: binder.wait,
             hides_something: binder.secrecy.hides_something,
-            session: Arc::clone(if is_lookup { &self.lookup_session } else { &self.session }),
+            session,
             memory: self.memory.clone(),
             // A query that helps to bind a secret definition is part of that.
             profile: if binder.secrecy.is_within { Arc::default() } else { Arc::clone(&context.profile) },
@@ -209,6 +211,11 @@ impl Plan {
     /// Whether a policy is at work in it, or a secure view or function.
     pub fn hides_something(&self) -> bool {
         self.hides_something
+    }
+
+    /// Whether it has an ORDER BY, at any depth.
+    pub fn sorts(&self) -> bool {
+        self.logical.exists(|node| Ok(matches!(node, LogicalPlan::Sort(_)))).unwrap_or(true)
     }
 
     /// Equal for two plans of one text, under the same parameters, only if they must give the same rows.

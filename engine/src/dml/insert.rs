@@ -7,7 +7,8 @@ use moulin_storage::partition::NewPartition;
 use moulin_storage::{Object, ObjectKind, Privilege, TableSchema, TableSnapshot};
 use moulin_types::{ObjectName, Result};
 
-use super::write::{RowWriter, Write, counts, for_each_batch, write_partitions};
+use super::write::{RowWriter, Write, counts, for_each_batch};
+use super::writers::write_partitions;
 use crate::{Outcome, StatementContext, StatementKind};
 
 /// The table that a statement writes to.

@@ -132,18 +132,6 @@ pub(super) fn for_each_batch(
     Ok(())
 }
 
-/// Runs a query whose columns are the schema's.
-pub(crate) fn write_partitions(
-    context: &StatementContext,
-    plan: Plan,
-    schema: &TableSchema,
-) -> Result<Vec<NewPartition>> {
-    let mut writer = PartitionWriter::new(context.store().files().clone(), schema);
-    let checks = context.checks(&schema.columns)?;
-    for_each_batch(context, plan, |batch| checks.verify(&batch).and_then(|()| writer.write(&batch)))?;
-    writer.finish()
-}
-
 /// The result of a DML statement. Each count's name completes "number of".
 pub(super) fn counts(
     kind: StatementKind,

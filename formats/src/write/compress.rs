@@ -27,14 +27,17 @@ pub(super) struct Text {
 
 impl Text {
     pub fn new(text: String, compression: Compression) -> Result<Self> {
-        let mut crc = Crc::new();
-        if !matches!(compression, Compression::Gzip | Compression::RawDeflate) {
-            return Ok(Self { bytes: text.into_bytes(), crc });
+        match compression {
+            Compression::Gzip | Compression::RawDeflate => Self::deflated(text.as_bytes(), DEFLATE_LEVEL),
+            _ => Ok(Self { bytes: text.into_bytes(), crc: Crc::new() }),
         }
-        crc.update(text.as_bytes());
-        let mut encoder = DeflateEncoder::new(Vec::new(), DEFLATE_LEVEL);
+    }
+
+    pub fn deflated(bytes: &[u8], level: flate2::Compression) -> Result<Self> {
+        let (mut crc, mut encoder) = (Crc::new(), DeflateEncoder::new(Vec::new(), level));
+        crc.update(bytes);
         // Flushing ends on a whole byte without ending the stream.
-        encoder.write_all(text.as_bytes()).and_then(|()| encoder.flush()).map_err(Error::internal)?;
+        encoder.write_all(bytes).and_then(|()| encoder.flush()).map_err(Error::internal)?;
         Ok(Self { bytes: std::mem::take(encoder.get_mut()), crc })
     }
 }

@@ -49,6 +49,14 @@ pub struct Part {
     content: Content,
 }
 
+impl Part {
+    /// A run of any bytes, for [`FileEncoder::gzip`], compressed as quickly as can be.
+    pub fn deflated(bytes: &[u8]) -> Result<Self> {
+        let text = Text::deflated(bytes, flate2::Compression::fast())?;
+        Ok(Self { rows: 0, plain_bytes: bytes.len() as u64, content: Content::Text(text) })
+    }
+}
+
 enum Content {
     Text(Text),
     RowGroup(RowGroup),
@@ -156,6 +164,11 @@ enum Body {
 }
 
 impl FileEncoder {
+    pub fn gzip() -> Result<Self> {
+        let output = Output::default();
+        Ok(Self { body: Body::Text(Compressor::new(Compression::Gzip, output.clone())?), output })
+    }
+
     pub fn append(&mut self, part: Part) -> Result<Vec<u8>> {
         match (&mut self.body, part.content) {
             (Body::Text(compressor), Content::Text(text)) => compressor.append(text)?,

@@ -8,7 +8,6 @@ use moulin_formats::write::{Encoder, FileEncoder, Part};
 use moulin_types::{Error, ErrorCode, Result, excerpt};
 use uuid::Uuid;
 
-use super::joined;
 use super::options::UnloadOptions;
 use crate::stage::{Location, NewFile};
 
@@ -176,6 +175,10 @@ impl Drop for Destination<'_, '_> {
             }
         }
     }
+}
+
+fn joined<T>(thread: ScopedJoinHandle<Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| Error::internal("unloading stopped unexpectedly"))?
 }
 
 fn write(file: &mut Box<dyn NewFile>, written: &mut Written, bytes: &[u8]) -> Result<()> {

@@ -8,13 +8,13 @@ mod options;
 mod query;
 
 use std::collections::VecDeque;
-use std::thread::{self, Scope, ScopedJoinHandle};
+use std::thread;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::Schema;
 use futures::TryStreamExt;
-use moulin_engine::{Body, Outcome, Privilege, StatementContext, StatementKind};
-use moulin_formats::write::{Encoder, Part, weight};
+use moulin_engine::{Body, Outcome, Privilege, StatementContext, StatementKind, map_in_order};
+use moulin_formats::write::{Encoder, weight};
 use moulin_sql::Unload;
 use moulin_types::{Error, Result, Rows, SqlType};
 use tokio::runtime::Handle;
@@ -50,119 +50,103 @@ pub(crate) fn execute(context: &StatementContext, stages: &Stages, unload: Unloa
     let schema = first.as_ref().map_or_else(|| Schema::empty().into(), RecordBatch::schema);
     let encoder = Encoder::new(&format, &columns, &schema, options.header, context.formats())?;
 
-    let threads = context.warehouse_threads()?.unwrap_or(context.engine().settings().threads);
-    let written = thread::scope(|scope| {
-        let destination = Destination::new(scope, &location, &options, &encoder, context.query_id());
-        let mut parts = Parts::new(scope, &encoder, destination, &options, threads);
-        let mut batch = first;
-        while let Some(rows) = batch {
+    let mut parts = Parts::new(&encoder, &options);
+    let later = first.is_some().then_some(std::iter::from_fn(|| next_batch().transpose()));
+    let mut batches = first.map(Ok).into_iter().chain(later.into_iter().flatten()).fuse();
+    let mut next_part = || {
+        while parts.ready.is_empty()
+            && let Some(rows) = batches.next().transpose()?
+        {
             if location.stage.is_internal() {
                 context.store().files().disk_space()?.check()?;
             }
             parts.add(&rows)?;
-            batch = next_batch()?;
         }
-        parts.finish()
+        Ok::<_, Error>(parts.take())
+    };
+    let written = thread::scope(|scope| {
+        let mut destination = Destination::new(scope, &location, &options, &encoder, context.query_id());
+        map_in_order(
+            context.warehouse_threads()?.unwrap_or(context.engine().settings().threads),
+            std::iter::from_fn(|| next_part().transpose()),
+            |(partition, batches)| Ok((partition, encoder.encode(&batches)?)),
+            |(partition, part)| destination.append(partition, part),
+        )?;
+        destination.finish()
     })?;
     Ok(Outcome::rows(StatementKind::Unload, result(&location, &options, written)?))
 }
 
-/// Cuts batches into parts, and hands each to the destination once it is encoded.
-struct Parts<'scope, 'env> {
-    scope: &'scope Scope<'scope, 'env>,
-    encoder: &'env Encoder,
-    destination: Destination<'scope, 'env>,
+/// The rows of a part, and the value of PARTITION BY that they share.
+type PartRows = (Option<String>, Vec<RecordBatch>);
+
+/// Cuts batches into parts.
+struct Parts {
     partitioned: bool,
     weight_max: usize,
-    threads: usize,
-    /// The rows of the next part, and the value of PARTITION BY that they share.
+    ready: VecDeque<PartRows>,
     gathered: Vec<RecordBatch>,
     gathered_weight: usize,
     partition: Option<String>,
-    encoding: VecDeque<(Option<String>, ScopedJoinHandle<'scope, Result<Part>>)>,
 }
 
-impl<'scope, 'env> Parts<'scope, 'env> {
-    fn new(
-        scope: &'scope Scope<'scope, 'env>,
-        encoder: &'env Encoder,
-        destination: Destination<'scope, 'env>,
-        options: &UnloadOptions,
-        threads: usize,
-    ) -> Self {
+impl Parts {
+    fn new(encoder: &Encoder, options: &UnloadOptions) -> Self {
         Self {
-            scope,
-            encoder,
-            destination,
             partitioned: options.partitioned,
             // Text can be longer than its values' weight, and a part must fit in a file.
             weight_max: encoder.part_weight().min(options.file_bytes_max as usize / 2).max(1),
-            threads,
+            ready: VecDeque::new(),
             gathered: Vec::new(),
             gathered_weight: 0,
             partition: None,
-            encoding: VecDeque::new(),
         }
     }
 
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         if !self.partitioned {
-            return self.gather(batch);
+            self.gather(batch);
+            return Ok(());
         }
         let keys = batch.column(batch.num_columns() - 1);
         for rows in arrow::compute::partition(std::slice::from_ref(keys))?.ranges() {
             let key = keys.is_valid(rows.start).then(|| keys.as_string_view().value(rows.start));
             if key != self.partition.as_deref() {
-                self.encode_gathered()?;
+                self.close();
                 self.partition = key.map(str::to_owned);
             }
-            self.gather(&batch.slice(rows.start, rows.len()))?;
+            self.gather(&batch.slice(rows.start, rows.len()));
         }
         Ok(())
     }
 
-    fn gather(&mut self, batch: &RecordBatch) -> Result<()> {
+    fn gather(&mut self, batch: &RecordBatch) {
         let (rows, weight) = (batch.num_rows(), weight(batch));
         if weight > self.weight_max && rows > 1 {
-            self.gather(&batch.slice(0, rows / 2))?;
+            self.gather(&batch.slice(0, rows / 2));
             return self.gather(&batch.slice(rows / 2, rows - rows / 2));
         }
         if self.gathered_weight + weight > self.weight_max {
-            self.encode_gathered()?;
+            self.close();
         }
         self.gathered.push(batch.clone());
         self.gathered_weight += weight;
-        Ok(())
     }
 
-    fn encode_gathered(&mut self) -> Result<()> {
-        if self.gathered.is_empty() {
-            return Ok(());
+    fn close(&mut self) {
+        if !self.gathered.is_empty() {
+            self.ready.push_back((self.partition.clone(), std::mem::take(&mut self.gathered)));
+            self.gathered_weight = 0;
         }
-        let (batches, encoder) = (std::mem::take(&mut self.gathered), self.encoder);
-        self.gathered_weight = 0;
-        self.encoding.push_back((self.partition.clone(), self.scope.spawn(move || encoder.encode(&batches))));
-        self.deliver_down_to(self.threads)
     }
 
-    fn deliver_down_to(&mut self, count: usize) -> Result<()> {
-        while self.encoding.len() > count
-            && let Some((partition, part)) = self.encoding.pop_front()
-        {
-            self.destination.append(partition, joined(part)?)?;
+    /// The next part that is ready, or else what has been gathered.
+    fn take(&mut self) -> Option<PartRows> {
+        if self.ready.is_empty() {
+            self.close();
         }
-        Ok(())
+        self.ready.pop_front()
     }
-
-    fn finish(mut self) -> Result<Vec<Written>> {
-        self.encode_gathered()?;
-        self.deliver_down_to(0)?;
-        self.destination.finish()
-    }
-}
-
-fn joined<T>(thread: ScopedJoinHandle<Result<T>>) -> Result<T> {
-    thread.join().map_err(|_| Error::internal("unloading stopped unexpectedly"))?
 }
 
 fn result(location: &Location, options: &UnloadOptions, files: Vec<Written>) -> Result<Rows> {

@@ -175,6 +175,7 @@ impl Client {
         }
         // Credentials go to the server named and nowhere else.
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        let config = config.max_idle_connections_per_host(transfer::TRANSFERS_MAX);
         let tls = TlsConfig::builder().root_certs(authorities.clone().unwrap_or(RootCerts::WebPki)).build();
         let agent: Agent = config.tls_config(tls).timeout_connect(Some(CONNECT_TIMEOUT)).build().into();
         let url = url.trim_end_matches('/').to_owned();

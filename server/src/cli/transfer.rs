@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use indicatif::ProgressBar;
+use moulin_engine::map_in_order;
+use moulin_formats::write::{FileEncoder, Part};
 use serde::Deserialize;
 use ureq::SendBody;
 use ureq::http::StatusCode;
@@ -16,6 +16,10 @@ use ureq::http::StatusCode;
 use super::client::{Answer, Client, Column, Row, expect_success};
 use super::output::{one_line, progress_bar};
 use crate::http::{ONLY_IF_ABSENT_HEADER, encode_path};
+
+/// The most files that are moved at once.
+pub const TRANSFERS_MAX: usize = 8;
+const GZIP_PART_BYTES: u64 = 1 << 20;
 
 /// How compressed files are recognised: by how they start or, lacking a signature, by their name.
 const SIGNATURES: [(&[u8], &str); 5] = [
@@ -39,6 +43,7 @@ pub struct Transfer {
     #[serde(rename = "src_locations")]
     sources: Vec<String>,
     stage_info: StageInfo,
+    parallel: usize,
     #[serde(flatten)]
     direction: Direction,
 }
@@ -87,14 +92,19 @@ impl<R: Read> Read for Interruptible<'_, R> {
 
 pub fn run(client: &Client, transfer: Transfer) -> Result<Answer<'static>> {
     let stage = Stage { client, info: transfer.stage_info, bar: progress_bar()? };
-    let mut rows = Vec::new();
+    let (threads, mut rows) = (transfer.parallel.min(TRANSFERS_MAX), Vec::new());
+    let mut keep = |row| {
+        rows.push(row);
+        Ok(())
+    };
     let names: &[&str] = match transfer.direction {
         Direction::Upload { auto_compress, overwrite, source_compression } => {
             for source in &transfer.sources {
-                for path in matching_files(source)? {
+                let upload = |path: PathBuf| {
                     let row = stage.upload(&path, &source_compression, auto_compress, overwrite);
-                    rows.push(row.with_context(|| format!("cannot upload {}", path.display()))?);
-                }
+                    row.with_context(|| format!("cannot upload {}", path.display()))
+                };
+                map_in_order(threads, matching_files(source)?.into_iter().map(Ok), upload, &mut keep)?;
             }
             &[
                 "source",
@@ -111,9 +121,10 @@ pub fn run(client: &Client, transfer: Transfer) -> Result<Answer<'static>> {
             refuse_twins(transfer.sources.iter().map(Path::new))?;
             let folder = expand_home(&local_location);
             fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-            for name in &transfer.sources {
-                rows.push(stage.download(name, &folder).with_context(|| format!("cannot download {name}"))?);
-            }
+            let download = |name: &String| {
+                stage.download(name, &folder).with_context(|| format!("cannot download {name}"))
+            };
+            map_in_order(threads, transfer.sources.iter().map(Ok), download, keep)?;
             &["file", "size", "status"]
         }
     };
@@ -164,6 +175,25 @@ fn detect_compression(file: &mut File, name: &str) -> io::Result<&'static str> {
     Ok(by_signature.or(by_name).unwrap_or("NONE"))
 }
 
+/// A temporary file, compressed on every core. Its bytes do not depend on their number.
+fn gzipped(mut content: impl Read) -> Result<File> {
+    let (mut file, mut encoder) = (tempfile::tempfile()?, FileEncoder::gzip()?);
+    let mut next_part = || {
+        let mut bytes = Vec::new();
+        content.by_ref().take(GZIP_PART_BYTES).read_to_end(&mut bytes)?;
+        anyhow::Ok((!bytes.is_empty()).then_some(bytes))
+    };
+    map_in_order(
+        std::thread::available_parallelism().map_or(1, usize::from),
+        std::iter::from_fn(|| next_part().transpose()),
+        |bytes| Ok(Part::deflated(&bytes)?),
+        |part| Ok(file.write_all(&encoder.append(part)?)?),
+    )?;
+    file.write_all(&encoder.finish()?)?;
+    file.rewind()?;
+    Ok(file)
+}
+
 impl Stage<'_> {
     fn url(&self, name: &str) -> String {
         format!("{}/{}{}", self.client.url, self.info.location, encode_path(name))
@@ -175,8 +205,7 @@ impl Stage<'_> {
 
     fn showing(&self, doing: &str, name: &str, size: u64, content: impl Read) -> impl Read {
         self.bar.set_message(format!("{doing} {}", one_line(name)));
-        self.bar.set_length(size);
-        self.bar.set_position(0);
+        self.bar.inc_length(size);
         Interruptible(self.client, self.bar.wrap_read(content))
     }
 
@@ -219,10 +248,7 @@ impl Stage<'_> {
         };
         let (mut target, mut target_compression) = (source.to_owned(), source_compression.clone());
         if auto_compress && source_compression == "NONE" {
-            let mut encoder = GzEncoder::new(tempfile::tempfile()?, Compression::fast());
-            io::copy(&mut self.showing("Compressing", source, source_size, &file), &mut encoder)?;
-            file = encoder.finish()?;
-            file.rewind()?;
+            file = gzipped(self.showing("Compressing", source, source_size, &file))?;
             (target, target_compression) = (format!("{source}.gz"), "GZIP".to_owned());
         }
         let mut request =

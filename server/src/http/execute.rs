@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use moulin_engine::{Body, BoundRows, Outcome, Request, SessionState, StatementKind};
 use moulin_sql::{ParsedStatement, StageLocation, Statement, bind_count, for_each_bound_row};
@@ -215,20 +216,26 @@ impl Execution<'_> {
                 Content::Download(download)
             }
             Body::Rows { columns, mut stream } => {
-                let formats = Arc::clone(state.parameters.formats());
-                let mut writer =
-                    ResultWriter::new(columns, self.encoding(&state, kind), formats, &self.app.spool);
+                let writer = ResultWriter {
+                    columns,
+                    encoding: self.encoding(&state, kind),
+                    formats: state.parameters.formats(),
+                    folder: &self.app.spool,
+                    threads: self.app.engine.settings().threads,
+                };
                 let mut room = match self.parameter(&state, "ROWS_PER_RESULTSET").parse() {
                     Ok(rows @ 1..) if kind == StatementKind::Select => rows,
                     _ => usize::MAX,
                 };
                 // The engine ends a query's stream with an error when it is cancelled.
-                while let Some(batch) = Handle::current().block_on(stream.try_next())? {
+                let batches =
+                    std::iter::from_fn(|| Handle::current().block_on(stream.try_next()).transpose());
+                let mut within_room = |batch: RecordBatch| {
                     let rows = batch.num_rows().min(room);
-                    writer.write(&batch.slice(0, rows))?;
                     room -= rows;
-                }
-                Content::Rows(Arc::new(writer.finish()?))
+                    batch.slice(0, rows)
+                };
+                Content::Rows(Arc::new(writer.write(batches.map(|batch| batch.map(&mut within_room)))?))
             }
         };
         Ok(Answer { kind, state, content, preparation: Preparation::default() })

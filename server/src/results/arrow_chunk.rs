@@ -21,9 +21,21 @@ use super::{OFFSET_BIAS_MINUTES, OpenChunk, RowType, ticks};
 
 const NANOS_PER_SECOND: i128 = moulin_types::calendar::NANOS_PER_SECOND as i128;
 
+/// Gives every column its layout, but for the width of numbers, which depends on the rows before.
+pub(super) struct ArrowCells<'a> {
+    pub columns: &'a [ResultColumn],
+    pub formats: &'a TextFormats,
+}
+
+impl ArrowCells<'_> {
+    pub(super) fn convert(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let columns = self.columns.iter().zip(rows.columns());
+        columns.map(|(column, array)| convert(column.sql_type, array, self.formats)).collect()
+    }
+}
+
 pub(super) struct ArrowChunk {
     columns: Vec<ResultColumn>,
-    formats: Arc<TextFormats>,
     /// The NUMBER columns that have met a value past 64 bits. Until then they travel as integers,
     /// which pandas can use directly.
     widened: Vec<bool>,
@@ -33,10 +45,9 @@ pub(super) struct ArrowChunk {
 }
 
 impl ArrowChunk {
-    pub(super) fn new(columns: &[ResultColumn], formats: Arc<TextFormats>) -> Self {
+    pub(super) fn new(columns: &[ResultColumn]) -> Self {
         Self {
             columns: columns.to_vec(),
-            formats,
             widened: vec![false; columns.len()],
             stream: None,
             schemas: Vec::new(),
@@ -45,10 +56,15 @@ impl ArrowChunk {
 }
 
 impl OpenChunk for ArrowChunk {
-    fn append(&mut self, rows: &RecordBatch) -> Result<bool> {
-        let columns = self.columns.iter().zip(rows.columns()).zip(&mut self.widened);
+    type Piece = Vec<ArrayRef>;
+
+    fn append(&mut self, rows: &Self::Piece) -> Result<bool> {
+        let columns = self.columns.iter().zip(rows).zip(&mut self.widened);
         let arrays: Vec<_> = columns
-            .map(|((column, array), widened)| convert(column.sql_type, array, widened, &self.formats))
+            .map(|((column, array), widened)| match column.sql_type {
+                SqlType::Number { scale, .. } => number(column.sql_type, scale, array, widened),
+                _ => Ok(Arc::clone(array)),
+            })
             .collect::<Result<_>>()?;
         let (schema, writer) = match &mut self.stream {
             Some(stream) => stream,
@@ -120,12 +136,7 @@ fn field(column: &ResultColumn, data_type: &DataType) -> Field {
     Field::new(&column.name, data_type.clone(), true).with_metadata(metadata)
 }
 
-fn convert(
-    sql_type: SqlType,
-    array: &ArrayRef,
-    widened: &mut bool,
-    formats: &TextFormats,
-) -> Result<ArrayRef> {
+fn convert(sql_type: SqlType, array: &ArrayRef, formats: &TextFormats) -> Result<ArrayRef> {
     let typed;
     let array = match (sql_type, array.data_type()) {
         (SqlType::Null, _) => return Ok(Arc::new(StringArray::new_null(array.len()))),
@@ -136,8 +147,9 @@ fn convert(
         _ => array,
     };
     Ok(match sql_type {
-        SqlType::Null | SqlType::Boolean | SqlType::Float | SqlType::Date => Arc::clone(array),
-        SqlType::Number { scale, .. } => number(sql_type, scale, array, widened)?,
+        SqlType::Null | SqlType::Boolean | SqlType::Number { .. } | SqlType::Float | SqlType::Date => {
+            Arc::clone(array)
+        }
         SqlType::Varchar { .. } => cast(array, &DataType::Utf8)?,
         SqlType::Binary { .. } => cast(array, &DataType::Binary)?,
         SqlType::Time { scale } => {

@@ -1,9 +1,8 @@
 //! Rows as JSON arrays of strings, separated by commas, with no brackets around the chunk.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, AsArray, RecordBatch};
 use moulin_types::variant::{JsonStyle, write_json};
 use moulin_types::{
     Error, Result, ResultColumn, SqlType, TextFormats, TimestampKind, Value, decimal, format,
@@ -54,15 +53,14 @@ enum Cell {
     Formatted,
 }
 
-pub(super) struct JsonChunk {
+pub(super) struct JsonRows<'a> {
     columns: Vec<(SqlType, Cell)>,
-    formats: Arc<TextFormats>,
+    formats: &'a TextFormats,
     null: &'static [u8],
-    bytes: Vec<u8>,
 }
 
-impl JsonChunk {
-    pub(super) fn new(columns: &[ResultColumn], formats: Arc<TextFormats>, encoding: Encoding) -> Self {
+impl<'a> JsonRows<'a> {
+    pub(super) fn new(columns: &[ResultColumn], formats: &'a TextFormats, encoding: Encoding) -> Self {
         let cell = |sql_type| match encoding {
             Encoding::Display => Cell::Formatted,
             Encoding::Api(style) => style.cell(sql_type),
@@ -73,38 +71,59 @@ impl JsonChunk {
             columns: columns.iter().map(|column| (column.sql_type, cell(column.sql_type))).collect(),
             formats,
             null: if null_as_text { b"\"null\"" } else { b"null" },
-            bytes: Vec::new(),
         }
     }
-}
 
-impl OpenChunk for JsonChunk {
-    fn append(&mut self, rows: &RecordBatch) -> Result<bool> {
-        let mut cell = String::new();
+    pub(super) fn encode(&self, rows: &RecordBatch) -> Result<Vec<u8>> {
+        let columns = self.columns.iter().zip(rows.columns());
+        let columns: Vec<_> =
+            columns.map(|(&kind, column)| (kind, column, column.as_string_view_opt())).collect();
+        let (mut bytes, mut cell) = (Vec::new(), String::new());
         for row in 0..rows.num_rows() {
-            self.bytes.extend_from_slice(if self.bytes.is_empty() { b"[" } else { b",[" });
-            for (index, (&(sql_type, style), column)) in self.columns.iter().zip(rows.columns()).enumerate() {
+            bytes.extend_from_slice(if row == 0 { b"[" } else { b",[" });
+            for (index, &((sql_type, style), column, texts)) in columns.iter().enumerate() {
                 if index > 0 {
-                    self.bytes.push(b',');
+                    bytes.push(b',');
+                }
+                if let Some(texts) = texts.filter(|texts| texts.is_valid(row)) {
+                    serde_json::to_writer(&mut bytes, texts.value(row)).map_err(Error::internal)?;
+                    continue;
                 }
                 cell.clear();
                 match (Value::at(sql_type, column, row), style) {
                     (Value::Null, _) => {
-                        self.bytes.extend_from_slice(self.null);
+                        bytes.extend_from_slice(self.null);
                         continue;
                     }
                     (Value::Variant(variant), Cell::Formatted) => {
-                        write_json(&mut cell, variant.as_variant(), JsonStyle::Compact, &self.formats);
+                        write_json(&mut cell, variant.as_variant(), JsonStyle::Compact, self.formats);
                     }
                     (value, Cell::Formatted) => {
-                        format::write_value(&mut cell, sql_type, &value, &self.formats)
+                        format::write_value(&mut cell, sql_type, &value, self.formats)
                     }
-                    (value, Cell::Raw(shown_as)) => write_cell(&mut cell, shown_as, value, &self.formats),
+                    (value, Cell::Raw(shown_as)) => write_cell(&mut cell, shown_as, value, self.formats),
                 }
-                serde_json::to_writer(&mut self.bytes, &cell).map_err(Error::internal)?;
+                serde_json::to_writer(&mut bytes, &cell).map_err(Error::internal)?;
             }
-            self.bytes.push(b']');
+            bytes.push(b']');
         }
+        Ok(bytes)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct JsonChunk {
+    bytes: Vec<u8>,
+}
+
+impl OpenChunk for JsonChunk {
+    type Piece = Vec<u8>;
+
+    fn append(&mut self, rows: &Self::Piece) -> Result<bool> {
+        if !self.bytes.is_empty() {
+            self.bytes.push(b',');
+        }
+        self.bytes.extend_from_slice(rows);
         Ok(true)
     }
 

@@ -1,6 +1,6 @@
 //! Query results in the forms that clients read, cut into chunks.
 //!
-//! A result is encoded as it is produced, and holds about one chunk in memory. What a client
+//! A result is encoded as it is produced, on every core, and holds about one chunk in memory. What a client
 //! sees depends on the columns' types and values, never on the Arrow form that they arrived in.
 
 mod arrow_chunk;
@@ -11,12 +11,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
+use moulin_engine::map_in_order;
 use moulin_types::{Result, ResultColumn, SqlType, TextFormats};
 use serde::Serialize;
 
-use arrow_chunk::ArrowChunk;
+use arrow_chunk::{ArrowCells, ArrowChunk};
 pub use json_chunk::ApiStyle;
-use json_chunk::JsonChunk;
+use json_chunk::{JsonChunk, JsonRows};
 use spool::SpoolWriter;
 pub use spool::{Spool, SpoolFolder};
 
@@ -25,6 +26,8 @@ const FIRST_CHUNK_BYTES: usize = 256 << 10;
 const CHUNK_BYTES: usize = 8 << 20;
 /// Batches are encoded in pieces of about this size, which bounds how far a chunk overshoots.
 const PIECE_BYTES: usize = 256 << 10;
+const JOB_BYTES: usize = 512 << 10;
+const JOB_PIECES_MAX: usize = 8;
 /// Clients add this to an offset in minutes, so that it is never negative.
 pub const OFFSET_BIAS_MINUTES: i16 = 1440;
 
@@ -93,8 +96,11 @@ pub struct StoredResult {
 
 /// The rows of one chunk, encoded so far.
 trait OpenChunk {
+    /// Some rows, with all the work done that does not depend on those before them.
+    type Piece: Send;
+
     /// Returns false, adding nothing, if the rows need a chunk of their own.
-    fn append(&mut self, rows: &RecordBatch) -> Result<bool>;
+    fn append(&mut self, rows: &Self::Piece) -> Result<bool>;
 
     fn byte_count(&self) -> usize;
 
@@ -107,69 +113,80 @@ trait OpenChunk {
     }
 }
 
-/// Every call blocks.
-pub struct ResultWriter {
-    columns: Vec<ResultColumn>,
-    is_arrow: bool,
-    open: Box<dyn OpenChunk>,
-    open_rows: u64,
-    chunk_bytes: usize,
-    folder: Arc<SpoolFolder>,
-    spool: SpoolWriter,
+/// Stores one result.
+pub struct ResultWriter<'a> {
+    pub columns: Vec<ResultColumn>,
+    pub encoding: Encoding,
+    pub formats: &'a TextFormats,
+    pub folder: &'a Arc<SpoolFolder>,
+    pub threads: usize,
 }
 
-impl ResultWriter {
-    pub fn new(
-        columns: Vec<ResultColumn>,
-        encoding: Encoding,
-        formats: Arc<TextFormats>,
-        folder: &Arc<SpoolFolder>,
-    ) -> Self {
-        let is_arrow = matches!(encoding, Encoding::Arrow);
-        let open: Box<dyn OpenChunk> = match encoding {
-            Encoding::Arrow => Box::new(ArrowChunk::new(&columns, formats)),
-            _ => Box::new(JsonChunk::new(&columns, formats, encoding)),
+impl ResultWriter<'_> {
+    /// Blocks.
+    pub fn write(self, batches: impl Iterator<Item = Result<RecordBatch>>) -> Result<StoredResult> {
+        let is_arrow = self.encoding == Encoding::Arrow;
+        let chunks = if is_arrow {
+            let cells = ArrowCells { columns: &self.columns, formats: self.formats };
+            self.spool(batches, |rows| cells.convert(rows), ArrowChunk::new(&self.columns))?
+        } else {
+            let json = JsonRows::new(&self.columns, self.formats, self.encoding);
+            self.spool(batches, |rows| json.encode(rows), JsonChunk::default())?
         };
-        Self {
-            columns,
-            is_arrow,
-            open,
-            open_rows: 0,
-            chunk_bytes: FIRST_CHUNK_BYTES,
-            folder: Arc::clone(folder),
-            spool: SpoolWriter::new(folder),
-        }
+        Ok(StoredResult { columns: self.columns, is_arrow, chunks })
     }
 
-    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let rows = batch.num_rows();
-        if rows == 0 {
-            return Ok(());
+    fn spool<C: OpenChunk>(
+        &self,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        prepare: impl Fn(&RecordBatch) -> Result<C::Piece> + Sync,
+        mut open: C,
+    ) -> Result<Spool> {
+        let (mut spool, mut open_rows, mut chunk_bytes) =
+            (SpoolWriter::new(self.folder), 0, FIRST_CHUNK_BYTES);
+        let append = |pieces: Vec<(usize, C::Piece)>| {
+            for (rows, piece) in pieces {
+                while open.byte_count() >= chunk_bytes || !open.append(&piece)? {
+                    chunk_bytes = CHUNK_BYTES;
+                    spool.push(open.take()?, std::mem::take(&mut open_rows))?;
+                }
+                open_rows += rows as u64;
+            }
+            Ok(())
+        };
+        let prepare_all =
+            |job: Vec<RecordBatch>| job.iter().map(|rows| Ok((rows.num_rows(), prepare(rows)?))).collect();
+        map_in_order(self.threads, jobs(batches), prepare_all, append)?;
+        if open_rows > 0 {
+            spool.push(open.take()?, open_rows)?;
         }
-        if rows > 1 && batch.columns().iter().map(|column| payload_bytes(column)).sum::<usize>() > PIECE_BYTES
+        open.harmonize(spool.finish()?, self.folder)
+    }
+}
+
+/// Cuts batches into pieces, and gathers those into enough work for a thread.
+fn jobs(
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+) -> impl Iterator<Item = Result<Vec<RecordBatch>>> {
+    let (mut batches, mut halves) = (batches.fuse(), Vec::<RecordBatch>::new());
+    let mut next_job = move || -> Result<_> {
+        let (mut job, mut job_bytes) = (Vec::new(), 0);
+        while job_bytes < JOB_BYTES
+            && let Some(batch) = halves.pop().map(Ok).or_else(|| batches.next()).transpose()?
         {
-            self.write(&batch.slice(0, rows / 2))?;
-            return self.write(&batch.slice(rows / 2, rows - rows / 2));
+            let (rows, bytes) =
+                (batch.num_rows(), batch.columns().iter().map(|column| payload_bytes(column)).sum::<usize>());
+            if rows > 1 && bytes > PIECE_BYTES {
+                halves.extend([batch.slice(rows / 2, rows - rows / 2), batch.slice(0, rows / 2)]);
+            } else if rows > 0 {
+                // A few rows can keep a whole batch's buffers alive.
+                job_bytes += bytes.max(JOB_BYTES / JOB_PIECES_MAX);
+                job.push(batch);
+            }
         }
-        while self.open.byte_count() >= self.chunk_bytes || !self.open.append(batch)? {
-            self.close_chunk()?;
-        }
-        self.open_rows += rows as u64;
-        Ok(())
-    }
-
-    fn close_chunk(&mut self) -> Result<()> {
-        self.chunk_bytes = CHUNK_BYTES;
-        self.spool.push(self.open.take()?, std::mem::take(&mut self.open_rows))
-    }
-
-    pub fn finish(mut self) -> Result<StoredResult> {
-        if self.open_rows > 0 {
-            self.close_chunk()?;
-        }
-        let chunks = self.open.harmonize(self.spool.finish()?, &self.folder)?;
-        Ok(StoredResult { columns: self.columns, is_arrow: self.is_arrow, chunks })
-    }
+        Ok((!job.is_empty()).then_some(job))
+    };
+    std::iter::from_fn(move || next_job().transpose())
 }
 
 /// Roughly the size of the values. Arrow's own measure counts whole buffers, which slices share.

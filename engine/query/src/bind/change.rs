@@ -183,16 +183,18 @@ impl Binder<'_> {
         self.typer.condition(condition)
     }
 
-    /// Computes `value` once for each row. The columns of `scope` and those that `read` uses stay readable.
+    /// Computes `value` once for each row. The columns that `read` uses stay readable, and for its subqueries
+    /// those of `scope`.
     fn with_column<'v>(
         &mut self,
         rows: Relation,
-        read: impl Iterator<Item = &'v Scalar>,
+        read: impl Iterator<Item = &'v Scalar> + Clone,
         scope: &'v Scope,
         value: Scalar,
     ) -> (Relation, Scalar) {
         let (own, mut kept) = (rows.columns(), BTreeMap::new());
-        for scalar in read.chain(scope.columns.iter().map(|entry| &entry.value)) {
+        let in_scope = if read.clone().any(Scalar::has_subquery) { &scope.columns[..] } else { &[] };
+        for scalar in read.chain(in_scope.iter().map(|entry| &entry.value)) {
             scalar.visit(&mut |node| {
                 if let Some(id) = node.as_column().filter(|id| own.contains(id)) {
                     kept.insert(id.0, (id, node.clone()));

@@ -3,6 +3,7 @@
 mod estimate;
 mod join_order;
 pub(crate) mod lookup;
+pub(crate) mod wide;
 
 use std::sync::Arc;
 

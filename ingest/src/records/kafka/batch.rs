@@ -1,36 +1,66 @@
 //! Kafka records as the load path takes them, with the RECORD_METADATA of Snowflake's connector.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use moulin_engine::map_in_order;
 use moulin_formats::Target;
 use moulin_storage::positions::TopicPartition;
 use moulin_types::variant::VariantWriter;
 use moulin_types::{ColumnBuilder, Error, Result, SqlType, TextFormats, Value};
 
-use super::fetcher::Message;
-use super::registry::{Datum, Layout, Registry, SchemaId, bad, take_id};
+use super::fetcher::{Batch, Message};
+use super::registry::{Datum, Layout, Registry, SchemaId, Unframer, bad, take_id};
 use super::source::KafkaSource;
 use crate::load::{Records, TablePlan, Values};
 
 const VALUE_SCHEMA_HEADER: &[u8] = b"__value_schema_id";
 const KEY_SCHEMA_HEADER: &[u8] = b"__key_schema_id";
 
-pub(super) struct Converter<'a> {
-    pub source: &'a KafkaSource,
-    pub registry: Option<Registry>,
+/// Each such share of a batch is worth a thread.
+const SHARE_BYTES: usize = 2 << 20;
+
+/// Gives one [`Records`] for each partition, or several where it has more than a thread's share of the batch.
+/// An error is never a record's fault.
+pub(super) fn convert<'m>(
+    source: &KafkaSource,
+    registry: Option<&Registry>,
+    plan: &TablePlan,
+    threads: usize,
+    batch: &'m mut Batch,
+) -> Result<Vec<Records<'m>>> {
+    registry.inspect(|registry| registry.forget_faults());
+    let threads = threads.min(batch.bytes / SHARE_BYTES).max(1);
+    let share = batch.parts.values().map(|part| part.messages.len()).sum::<usize>().div_ceil(threads);
+    let runs = batch.parts.iter_mut().filter(|(_, part)| !part.messages.is_empty()).flat_map(|(at, part)| {
+        let count = part.messages.len();
+        part.messages.chunks_mut(count.div_ceil(count.div_ceil(share))).map(move |run| Ok((at, run)))
+    });
+    let convert_run = |(at, run): (&TopicPartition, &'m mut [Message])| {
+        Converter { source, unframer: registry.map(Registry::unframer) }.records(plan, at, run)
+    };
+    let mut converted = Vec::new();
+    map_in_order(threads, runs, convert_run, |records| {
+        converted.push(records);
+        Ok(())
+    })?;
+    Ok(converted)
+}
+
+struct Converter<'a> {
+    source: &'a KafkaSource,
+    unframer: Option<Unframer<'a>>,
 }
 
 /// The values of a partition's records.
 enum Contents<'m> {
     Text(Vec<&'m [u8]>),
     /// With the schemas that wrote them.
-    Variants(Box<ColumnBuilder>, Vec<Rc<Layout>>),
+    Variants(Box<ColumnBuilder>, Vec<Arc<Layout>>),
 }
 
 impl Converter<'_> {
-    /// An error is never a record's fault.
-    pub fn records<'m>(
+    fn records<'m>(
         &mut self,
         plan: &TablePlan,
         at: &TopicPartition,
@@ -109,17 +139,17 @@ impl Converter<'_> {
             }
             (Contents::Variants(values, layouts), Some(value)) => {
                 let datum = self.unframe(message, value, VALUE_SCHEMA_HEADER)?;
-                let written_as = datum.layout.type_name();
+                let written_as = datum.frame.layout.type_name();
                 if written_as != format {
                     return Err(bad(format!(
                         "The record's schema is {written_as}, but the pipe's TYPE is {format}."
                     )));
                 }
                 values.variants().append_with(|writer| datum.write(writer))?;
-                if !layouts.iter().rev().any(|known| Rc::ptr_eq(known, &datum.layout)) {
-                    layouts.push(datum.layout);
+                if !layouts.iter().rev().any(|known| Arc::ptr_eq(known, &datum.frame.layout)) {
+                    layouts.push(Arc::clone(&datum.frame.layout));
                 }
-                return Ok(Some(datum.id));
+                return Ok(Some(datum.frame.id));
             }
         }
         Ok(None)
@@ -127,9 +157,9 @@ impl Converter<'_> {
 
     fn unframe<'m>(&mut self, message: &'m Message, bytes: &'m [u8], header: &[u8]) -> Result<Datum<'m>> {
         let frame = message.headers().filter(|(name, _)| name.to_bytes() == header).last();
-        let registry =
-            self.registry.as_mut().ok_or_else(|| Error::io("read a schema", "there is no registry"))?;
-        registry.unframe(bytes, frame.and_then(|(_, frame)| frame))
+        let unframer =
+            self.unframer.as_mut().ok_or_else(|| Error::io("read a schema", "there is no registry"))?;
+        unframer.unframe(bytes, frame.and_then(|(_, frame)| frame))
     }
 
     /// A key that its schema does not explain is kept as it came.
@@ -143,7 +173,8 @@ impl Converter<'_> {
         writer.key("key");
         if self.source.registry_keys {
             let datum = self.unframe(message, key, KEY_SCHEMA_HEADER);
-            match datum.and_then(|datum| Ok((datum.id, scratch.build(|scratch| datum.write(scratch))?))) {
+            match datum.and_then(|datum| Ok((datum.frame.id, scratch.build(|scratch| datum.write(scratch))?)))
+            {
                 Ok((id, Some(decoded))) => {
                     writer.variant(decoded);
                     write_schema_id(writer, "key_schema_id", Some(id));
@@ -203,6 +234,6 @@ fn write_bytes(writer: &mut VariantWriter, bytes: &[u8]) {
     }
 }
 
-fn columns_of(layouts: &[Rc<Layout>]) -> Vec<Target> {
+fn columns_of(layouts: &[Arc<Layout>]) -> Vec<Target> {
     layouts.iter().flat_map(|layout| layout.columns()).collect()
 }

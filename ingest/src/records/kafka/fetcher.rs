@@ -37,6 +37,9 @@ pub(super) struct Fetcher {
 /// One record. It must be dropped before its fetcher.
 pub(super) struct Message<'a>(NonNull<rd_kafka_message_t>, PhantomData<&'a Fetcher>);
 
+// SAFETY: librdkafka lets any thread read or destroy a record. It is not `Sync`, as asking for the headers parses them.
+unsafe impl Send for Message<'_> {}
+
 /// What a batch holds of one partition.
 #[derive(Default)]
 pub(super) struct Part<'a> {
@@ -64,6 +67,8 @@ pub(super) enum FaultKind {
 pub(super) struct Batch<'a> {
     pub parts: BTreeMap<TopicPartition, Part<'a>>,
     pub fault: Option<Fault>,
+    /// The memory that its records take.
+    pub bytes: usize,
 }
 
 impl Fetcher {
@@ -95,7 +100,7 @@ impl Fetcher {
     /// Waits this long for a first record, then takes what has arrived.
     pub fn take(&self, patience: Duration) -> Result<Batch<'_>> {
         self.client.serve()?;
-        let (mut batch, mut bytes) = (Batch::default(), 0);
+        let mut batch = Batch::default();
         let mut taken = self.take_some(1, patience);
         while !taken.is_empty() {
             let mut messages = taken.into_iter().peekable();
@@ -107,7 +112,7 @@ impl Fetcher {
                     match raw.err {
                         NO_ERROR => {
                             part.next = message.offset() + 1;
-                            bytes += raw.len + raw.key_len + RECORD_OVERHEAD_BYTES;
+                            batch.bytes += raw.len + raw.key_len + RECORD_OVERHEAD_BYTES;
                             part.messages.push(message);
                         }
                         END => part.next = part.next.max(message.offset()),
@@ -115,7 +120,7 @@ impl Fetcher {
                     }
                 }
             }
-            if bytes >= BATCH_BYTES_MAX {
+            if batch.bytes >= BATCH_BYTES_MAX {
                 break;
             }
             taken = self.take_some(RECORDS_PER_CALL, Duration::ZERO);

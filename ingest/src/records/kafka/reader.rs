@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use rdkafka::Offset;
 
 use super::super::report_rejects;
-use super::batch::Converter;
+use super::batch::convert;
 use super::cluster::{Cluster, Offsets, Topics, partitions};
 use super::fetcher::{Batch, Fault, FaultKind, Fetcher};
 use super::registry::Registry;
@@ -22,7 +22,7 @@ use super::source::KafkaSource;
 use super::survey::Findings;
 use super::{compile, offsets, usable_integration};
 use crate::integration::kafka::KafkaIntegration;
-use crate::load::{Loader, Records, TablePlan};
+use crate::load::{Loader, TablePlan};
 use crate::pipe::RecordPipe;
 use crate::workers::backoff;
 
@@ -92,21 +92,15 @@ impl Reader<'_> {
         let mut claim = self.claim()?;
         self.findings.lock().is_lost = false;
         let fetcher = Fetcher::start(self.integration, self.group, &claim.offsets)?;
-        let mut converter = Converter {
-            source: self.source,
-            registry: self
-                .integration
-                .registry
-                .clone()
-                .map(|spec| Registry::new(spec, self.pipe.stop().clone())),
-        };
+        let registry =
+            self.integration.registry.clone().map(|spec| Registry::new(spec, self.pipe.stop().clone()));
         // An earlier fault is over once rows have loaded, or every partition has been found to have none.
         let mut unheard: BTreeSet<_> = claim.offsets.keys().cloned().collect();
         while self.goes_on(&claim)? {
             let mut batch = fetcher.take(PATIENCE)?;
             let heard = batch.parts.keys().filter(|at| unheard.remove(at)).count();
             batch.parts.retain(|at, part| claim.offsets.get(at).is_some_and(|next| part.next > *next));
-            if !batch.parts.is_empty() && !self.load(&batch, &mut claim, &mut converter, failures)? {
+            if !batch.parts.is_empty() && !self.load(&mut batch, &mut claim, registry.as_ref(), failures)? {
                 break;
             }
             if let Some(fault) = &batch.fault {
@@ -166,9 +160,9 @@ impl Reader<'_> {
     /// False if nothing was committed because something changed first.
     fn load(
         &self,
-        batch: &Batch,
+        batch: &mut Batch,
         claim: &mut Claim,
-        converter: &mut Converter,
+        registry: Option<&Registry>,
         failures: &mut u32,
     ) -> Result<bool> {
         if !self.confirm_topics(claim)? {
@@ -178,12 +172,13 @@ impl Reader<'_> {
         let context = self.pipe.context();
         loop {
             let plan = self.plan()?;
-            let records = match convert(converter, &plan, batch) {
-                Ok(records) => records,
-                // The batch is kept, so that waiting for the registry does not fetch it again and again.
-                Err(error) if self.stall(error.clone(), failures) => return Ok(false),
-                Err(_) => continue,
-            };
+            let records =
+                match convert(self.source, registry, &plan, context.engine().settings().threads, batch) {
+                    Ok(records) => records,
+                    // The batch is kept, so that waiting for the registry does not fetch it again and again.
+                    Err(error) if self.stall(error.clone(), failures) => return Ok(false),
+                    Err(_) => continue,
+                };
             let _metered = context.engine().meter(self.pipe.id());
             let prepared =
                 self.loader.load_records(&plan, &self.pipe.reference(), &records, self.pipe.stop())?;
@@ -246,14 +241,6 @@ impl Reader<'_> {
         self.pipe.context().store().commit(move |tx| tx.condemn_offset(key, &at, fence, &kept)).wait()?;
         Ok(Error::new(offsets::LOST, fault))
     }
-}
-
-fn convert<'m>(converter: &mut Converter, plan: &TablePlan, batch: &'m Batch) -> Result<Vec<Records<'m>>> {
-    if let Some(registry) = &mut converter.registry {
-        registry.forget_faults();
-    }
-    let parts = batch.parts.iter().filter(|(_, part)| !part.messages.is_empty());
-    parts.map(|(at, part)| converter.records(plan, at, &part.messages)).collect()
 }
 
 fn overtaken() -> Error {

@@ -7,11 +7,13 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use moulin_formats::{AvroSchema, ProtobufSchema, ProtobufType, Target};
 use moulin_types::json::{JsonReader, JsonRules};
 use moulin_types::variant::VariantWriter;
 use moulin_types::{Error, ErrorCode, Result};
+use parking_lot::Mutex;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
@@ -26,6 +28,7 @@ use crate::integration::kafka::{RegistryLogin, RegistrySpec};
 const NOT_FOUND: RangeInclusive<u64> = 40_401..=40_403;
 const REFERENCES_MAX: usize = 1_000;
 const CACHED_MAX: usize = 1_000;
+const RECENT_FRAMES_MAX: usize = 16;
 const NESTING_MAX: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,15 +54,21 @@ pub(super) enum Layout {
 }
 
 enum Schema {
-    Whole(Rc<Layout>),
+    Whole(Arc<Layout>),
     /// With those of its message types that records have named.
-    Protobuf(ProtobufSchema, HashMap<Vec<usize>, Rc<Layout>>),
+    Protobuf(ProtobufSchema, HashMap<Vec<usize>, Arc<Layout>>),
+}
+
+/// The bytes by which a record names its layout, and what they stand for.
+pub(super) struct Frame {
+    bytes: Vec<u8>,
+    pub id: SchemaId,
+    pub layout: Arc<Layout>,
 }
 
 /// A key or value, out of its frame.
 pub(super) struct Datum<'a> {
-    pub id: SchemaId,
-    pub layout: Rc<Layout>,
+    pub frame: Rc<Frame>,
     pub bytes: &'a [u8],
 }
 
@@ -81,52 +90,71 @@ struct Reference {
 pub(super) struct Registry {
     spec: RegistrySpec,
     stop: CancellationToken,
-    schemas: HashMap<SchemaId, Result<Schema>>,
-    path: Vec<usize>,
+    /// Held while a schema is fetched, so that threads do not ask for it side by side.
+    schemas: Mutex<HashMap<SchemaId, Result<Schema>>>,
+}
+
+/// One thread's use of the registry. It remembers the latest frames, so that most records take no lock.
+pub(super) struct Unframer<'a> {
+    registry: &'a Registry,
+    recent: Vec<Rc<Frame>>,
+}
+
+impl Unframer<'_> {
+    /// The frame is at the front of `bytes`, unless a header carries it.
+    pub fn unframe<'a>(&mut self, bytes: &'a [u8], header: Option<&'a [u8]>) -> Result<Datum<'a>> {
+        let framed = header.unwrap_or(bytes);
+        // A frame says where it ends, so none is the start of another.
+        let frame = match self.recent.iter().find(|frame| framed.starts_with(&frame.bytes)) {
+            Some(frame) => Rc::clone(frame),
+            None => {
+                let frame = Rc::new(self.registry.read_frame(framed)?);
+                self.recent.truncate(RECENT_FRAMES_MAX - 1);
+                self.recent.insert(0, Rc::clone(&frame));
+                frame
+            }
+        };
+        Ok(Datum { bytes: if header.is_some() { bytes } else { &bytes[frame.bytes.len()..] }, frame })
+    }
 }
 
 impl Registry {
     pub fn new(spec: RegistrySpec, stop: CancellationToken) -> Self {
-        Self { spec, stop, schemas: HashMap::new(), path: Vec::new() }
+        Self { spec, stop, schemas: Mutex::default() }
     }
 
-    /// A schema may yet be registered under an id that was unknown.
-    pub fn forget_faults(&mut self) {
-        self.schemas.retain(|_, schema| schema.is_ok());
+    pub fn unframer(&self) -> Unframer<'_> {
+        Unframer { registry: self, recent: Vec::new() }
     }
 
-    /// The frame is at the front of `bytes`, unless a header carries it.
-    pub fn unframe<'a>(&mut self, bytes: &'a [u8], header: Option<&'a [u8]>) -> Result<Datum<'a>> {
-        let mut frame = header.unwrap_or(bytes);
-        let id = take_id(&mut frame).ok_or_else(|| {
+    /// An outage may have ended, and a schema may yet be registered under an id that was unknown.
+    pub fn forget_faults(&self) {
+        self.schemas.lock().retain(|_, schema| schema.is_ok());
+    }
+
+    fn read_frame(&self, framed: &[u8]) -> Result<Frame> {
+        let mut rest = framed;
+        let id = take_id(&mut rest).ok_or_else(|| {
             bad("The record does not start with a schema id, as Confluent's serializers write it.")
         })?;
-        if !self.schemas.contains_key(&id) {
-            let schema = match self.fetch(id) {
-                Err(error) if error.is_transient() => return Err(error),
-                schema => schema,
-            };
-            if self.schemas.len() >= CACHED_MAX {
-                self.schemas.clear();
-            }
-            self.schemas.insert(id, schema);
+        let mut schemas = self.schemas.lock();
+        if schemas.len() >= CACHED_MAX && !schemas.contains_key(&id) {
+            schemas.clear();
         }
-        let layout = match self.schemas.get_mut(&id).expect("it was just put there") {
+        let layout = match schemas.entry(id).or_insert_with(|| self.fetch(id)) {
             Err(error) => return Err(error.clone()),
-            Ok(Schema::Whole(layout)) => Rc::clone(layout),
+            Ok(Schema::Whole(layout)) => Arc::clone(layout),
             Ok(Schema::Protobuf(schema, types)) => {
-                take_path(&mut frame, &mut self.path)
+                let mut path = Vec::new();
+                take_path(&mut rest, &mut path)
                     .ok_or_else(|| bad("The record's message indexes are not valid."))?;
-                if !types.contains_key(&self.path) {
-                    types.insert(
-                        self.path.clone(),
-                        Rc::new(Layout::Protobuf(schema.message_type(&self.path)?)),
-                    );
+                if !types.contains_key(&path) {
+                    types.insert(path.clone(), Arc::new(Layout::Protobuf(schema.message_type(&path)?)));
                 }
-                Rc::clone(&types[&self.path])
+                Arc::clone(&types[&path])
             }
         };
-        Ok(Datum { id, layout, bytes: if header.is_some() { bytes } else { frame } })
+        Ok(Frame { bytes: framed[..framed.len() - rest.len()].to_vec(), id, layout })
     }
 
     fn fetch(&self, id: SchemaId) -> Result<Schema> {
@@ -143,7 +171,7 @@ impl Registry {
         }
         let root: Registered = answer.json()?;
         if root.schema_type.as_deref() == Some("JSON") {
-            return Ok(Schema::Whole(Rc::new(Layout::Json)));
+            return Ok(Schema::Whole(Arc::new(Layout::Json)));
         }
         let mut referenced = Vec::new();
         self.add_referenced(&root, &mut HashSet::new(), &mut referenced)?;
@@ -151,7 +179,7 @@ impl Registry {
         match root.schema_type.as_deref().unwrap_or("AVRO") {
             "AVRO" => {
                 let texts: Vec<_> = texts.map(|(_, text)| text).collect();
-                Ok(Schema::Whole(Rc::new(Layout::Avro(AvroSchema::parse(&root.schema, &texts)?))))
+                Ok(Schema::Whole(Arc::new(Layout::Avro(AvroSchema::parse(&root.schema, &texts)?))))
             }
             "PROTOBUF" => {
                 let schema = ProtobufSchema::parse(&root.schema, &texts.collect::<Vec<_>>())?;
@@ -230,7 +258,7 @@ impl Layout {
 
 impl Datum<'_> {
     pub fn write(&self, writer: &mut VariantWriter) -> Result<()> {
-        match &*self.layout {
+        match &*self.frame.layout {
             Layout::Avro(schema) => {
                 let mut rest = self.bytes;
                 schema.write_datum(&mut rest, writer)?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use moulin_config::Settings;
+use moulin_engine::map_in_order;
 use moulin_formats::ReadAt;
 use moulin_formats::survey::{Binding, Hints, Input, Survey, new_columns};
 use moulin_types::{ObjectName, quote_identifier};
@@ -17,7 +18,7 @@ use super::source::{SourceFile, Version};
 use super::table::{stage_in_sql, table_in_sql};
 use crate::cli::client::{Client, Record};
 use crate::cli::output::count;
-use crate::cli::transfer::Stage;
+use crate::cli::transfer::{Stage, TRANSFERS_MAX};
 use crate::load_target::{Table, listed};
 use moulin_types::quote_text;
 
@@ -73,7 +74,7 @@ impl Loader<'_> {
     /// Returns the files that must be surveyed again, against the table as it has become.
     fn load_round(&self, files: Vec<SourceFile>, report: &mut Report) -> Result<Vec<SourceFile>> {
         let mut table = Table::find(self.client, &self.table)?;
-        let mut surveyed = self.survey(files, &table, report);
+        let mut surveyed = self.survey(files, &table, report)?;
         // Files that name their columns shape a new table, and otherwise the first file does.
         let is_named = |one: &Surveyed| matches!(one.survey.binding, Binding::Listed | Binding::ByName);
         let shape =
@@ -118,15 +119,21 @@ impl Loader<'_> {
         })
     }
 
-    fn survey(&self, files: Vec<SourceFile>, table: &Table, report: &mut Report) -> Vec<Surveyed> {
-        report.begin("Reading", files.iter().map(|file| file.version.size).sum());
-        let mut surveyed = Vec::new();
-        for file in files {
-            let end = report.bar.position() + file.version.size;
-            let survey = self
-                .input(&file, &report.bar)
-                .and_then(|input| Ok(Survey::of(&input, &self.hints, &table.columns)?));
-            report.bar.set_position(end);
+    fn survey(&self, files: Vec<SourceFile>, table: &Table, report: &mut Report) -> Result<Vec<Surveyed>> {
+        let (threads, total_bytes) =
+            (self.settings.threads, files.iter().map(|file| file.version.size).sum());
+        report.begin("Reading", total_bytes);
+        let (bar, mut done_bytes, mut surveyed) = (report.bar.clone(), 0, Vec::new());
+        let survey = |file: SourceFile| {
+            // Each file gets its share of the threads.
+            let threads = (threads as u64 * file.version.size).div_ceil(total_bytes.max(1)) as usize;
+            let input = self.input(&file, &bar).map(|input| Input { threads, ..input });
+            let survey = input.and_then(|input| Ok(Survey::of(&input, &self.hints, &table.columns)?));
+            anyhow::Ok((file, survey))
+        };
+        map_in_order(threads, files.into_iter().map(Ok), survey, |(file, survey)| {
+            done_bytes += file.version.size;
+            bar.set_position(done_bytes);
             match survey {
                 Ok(survey) if survey.fields.is_empty() => {
                     report.totals.files_skipped += 1;
@@ -137,30 +144,30 @@ impl Loader<'_> {
                     Err(cause) => report.failed(&file.shown, cause),
                 },
             }
-        }
-        surveyed
+            Ok(())
+        })?;
+        Ok(surveyed)
     }
 
     fn send(&self, surveyed: &[Surveyed], table: &Table, report: &mut Report) -> Result<()> {
         report.begin("Uploading", surveyed.iter().map(|one| one.file.version.size).sum());
-        let mut rest = surveyed.iter().peekable();
+        let (bar, mut rest) = (report.bar.clone(), surveyed.iter().peekable());
         while rest.peek().is_some() {
             let stage = self.client.open_upload(&stage_in_sql(&self.table, STAGE_FOLDER))?;
             let (mut staged, mut bytes) = (Staged::new(), 0);
-            report.bar.set_message("Uploading");
-            for one in rest.by_ref().take(COPY_FILES_MAX) {
-                let end = report.bar.position() + one.file.version.size;
-                match self.upload(&stage, one, table, &report.bar) {
+            bar.set_message("Uploading");
+            let round = std::iter::from_fn(|| {
+                rest.next_if(|_| bytes < STAGED_BYTES_MAX).inspect(|one| bytes += one.file.version.size)
+            });
+            let upload = |one| anyhow::Ok((one, self.upload(&stage, one, table, &bar)));
+            map_in_order(TRANSFERS_MAX, round.take(COPY_FILES_MAX).map(Ok), upload, |(one, uploaded)| {
+                match uploaded {
                     Ok(clauses) => staged.entry(clauses).or_default().push(one),
                     Err(cause) => report.failed(&one.file.shown, cause),
                 }
-                report.bar.set_position(end);
-                bytes += one.file.version.size;
-                if bytes >= STAGED_BYTES_MAX {
-                    break;
-                }
-            }
-            report.bar.set_message("Loading");
+                Ok(())
+            })?;
+            bar.set_message("Loading");
             for ((columns, options), files) in staged {
                 let copied = self.copy(&columns, &options, &files, table, report);
                 let removed = self.remove(&files);
