@@ -29,6 +29,12 @@ const YEAR_MS: u64 = 365 * 24 * 3_600_000;
 pub struct Settings {
     /// The folder that holds the catalog, the tables and the internal stages.
     pub data_dir: PathBuf,
+    /// The URL of a PostgreSQL database that holds the catalog in the data folder's place, for several nodes.
+    pub catalog: Option<Secret>,
+    /// The folder that those nodes share. Unset, the data folder.
+    pub shared_dir: Option<PathBuf>,
+    /// How long a node may be silent before the others take over its work.
+    pub node_timeout_ms: u64,
     /// The URL of a bucket or container that holds the tables' files in the data folder's place.
     pub store: Option<String>,
     /// Where the store is reached, if not at its cloud's own address.
@@ -117,6 +123,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             data_dir: PathBuf::from("moulin-data"),
+            catalog: None,
+            shared_dir: None,
+            node_timeout_ms: 6_000,
             store: None,
             store_endpoint: None,
             store_cache_max: ByteSize::gib(8),
@@ -187,6 +196,12 @@ impl Settings {
         let empty_password = self.admin_password.as_ref().is_some_and(|secret| secret.expose().is_empty());
         let empty_allow_dir = self.allow_dirs.iter().any(|dir| dir.as_os_str().is_empty());
         require(!self.data_dir.as_os_str().is_empty(), "data_dir", "must not be empty")?;
+        require(self.catalog.is_some() || self.shared_dir.is_none(), "shared_dir", "needs a catalog")?;
+        require(
+            (1_000..=YEAR_MS).contains(&self.node_timeout_ms),
+            "node_timeout_ms",
+            "must be from 1 s to a year",
+        )?;
         require(self.store.is_some() || self.store_endpoint.is_none(), "store_endpoint", "needs a store")?;
         require(
             self.smtp_url.is_some() == self.smtp_from.is_some(),

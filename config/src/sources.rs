@@ -8,11 +8,14 @@ use figment::providers::{Format, Toml};
 use figment::value::{Dict, Map, Value};
 use figment::{Figment, Metadata, Profile, Provider};
 
-use crate::{Network, Settings};
+use crate::{Network, Secret, Settings};
 
 /// The settings that the environment may give. Other `MOULIN_*` variables belong to the clients.
 const ENVIRONMENT_KEYS: &[&str] = &[
     "data_dir",
+    "catalog",
+    "shared_dir",
+    "node_timeout_ms",
     "store",
     "store_endpoint",
     "store_cache_max",
@@ -59,6 +62,8 @@ const ENVIRONMENT_KEYS: &[&str] = &[
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub data_dir: Option<PathBuf>,
+    pub catalog: Option<Secret>,
+    pub shared_dir: Option<PathBuf>,
     pub store: Option<String>,
     pub listen: Option<SocketAddr>,
     pub tls_certificate: Option<PathBuf>,
@@ -105,6 +110,8 @@ impl Settings {
         let mut settings: Self = file.merge(Environment::read(variable)?).extract_lossy()?;
 
         settings.data_dir = flags.data_dir.unwrap_or(settings.data_dir);
+        settings.catalog = flags.catalog.or(settings.catalog);
+        settings.shared_dir = flags.shared_dir.or(settings.shared_dir);
         settings.store = flags.store.or(settings.store);
         settings.listen = flags.listen.unwrap_or(settings.listen);
         settings.tls_certificate = flags.tls_certificate.or(settings.tls_certificate);

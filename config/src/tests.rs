@@ -69,6 +69,9 @@ fn flags_win_over_the_environment_which_wins_over_the_file() {
 fn the_file_and_the_environment_can_each_give_every_setting() {
     let expected = Settings {
         data_dir: "2024".into(),
+        catalog: Some(Secret::new("postgres://h/d")),
+        shared_dir: Some("/shared".into()),
+        node_timeout_ms: 2000,
         store: Some("s3://b/t".into()),
         store_endpoint: Some("host".into()),
         store_cache_max: ByteSize::gb(2),
@@ -121,10 +124,14 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
         disk_reserve = '5 GB'\nmaintenance_interval_ms = 11\nload_history_retention_ms = 12\nreject_retention_ms = 13
         secret_key = '00'\nprevious_secret_key_file = 'old'\nencrypt_data = true
         smtp_url = 'smtp://host'\nsmtp_from = 'a@b'
+        catalog = 'postgres://h/d'\nshared_dir = '/shared'\nnode_timeout_ms = 2000
         store = 's3://b/t'\nstore_endpoint = 'host'\nstore_cache_max = '2 GB'
         result_disk_max = '1 GB'\nkept_results_max = '3 GB'\nquery_history_max = '4 GB'";
     let environment = [
         ("MOULIN_DATA_DIR", "2024"),
+        ("MOULIN_CATALOG", "postgres://h/d"),
+        ("MOULIN_SHARED_DIR", "/shared"),
+        ("MOULIN_NODE_TIMEOUT_MS", "2000"),
         ("MOULIN_TLS_CERTIFICATE", "c.pem"),
         ("MOULIN_TLS_KEY", "k.pem"),
         ("MOULIN_BEHIND_TLS_PROXY", "true"),

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use moulin_config::{Secret, Settings};
 use moulin_sql::KeyCommand;
 use moulin_storage::Store;
+use moulin_storage::cluster::ClusterSettings;
 use moulin_storage::encryption::{KEY_FILE, KeyId, KeySettings, KeySource, KeyUsage, SecretKey};
 use moulin_storage::partition::Bucket;
 use moulin_types::{Error, ErrorCode, Result, Rows, SqlType, Value};
@@ -52,6 +54,15 @@ pub fn key_settings(settings: &Settings) -> Result<KeySettings> {
     })
 }
 
+/// `None` if the catalog is embedded.
+pub fn cluster_settings(settings: &Settings) -> Option<ClusterSettings> {
+    settings.catalog.as_ref().map(|url| ClusterSettings {
+        catalog: url.expose().to_owned(),
+        shared_dir: settings.shared_dir.clone(),
+        node_timeout: Duration::from_millis(settings.node_timeout_ms),
+    })
+}
+
 pub(crate) fn open_store(settings: &Settings, bucket: Option<Bucket>) -> Result<Arc<Store>> {
     let reachable = settings.secret_key_file.iter().chain(&settings.previous_secret_key_file).find(|file| {
         let mut folders = settings.allow_dirs.iter().filter_map(|folder| folder.canonicalize().ok());
@@ -62,8 +73,13 @@ pub(crate) fn open_store(settings: &Settings, bucket: Option<Bucket>) -> Result<
             format!("A stage could read the key file {}, which is in an --allow-dir folder.", file.display());
         return Err(Error::new(ErrorCode::Invalid, message));
     }
-    let store = Store::open_with(&settings.data_dir, bucket, &key_settings(settings)?)?;
-    if store.keys().encrypts_data() && store.dir().join(KEY_FILE).exists() {
+    let store = Store::open_in(
+        &settings.data_dir,
+        cluster_settings(settings).as_ref(),
+        bucket,
+        &key_settings(settings)?,
+    )?;
+    if store.keys().encrypts_data() && store.shared_dir().join(KEY_FILE).exists() {
         tracing::warn!(
             "the data folder holds its own {KEY_FILE}, so a copy of it can be read: move that file elsewhere, \
              and name it as secret_key_file"

@@ -117,8 +117,8 @@ pub struct Engine {
     pub(crate) maintenance: Arc<Maintenance>,
     extensions: RwLock<Vec<Arc<dyn Extension>>>,
     pub(crate) system: RwLock<crate::system::Registry>,
-    /// As the catalog has them, for work that has no session.
-    pub(crate) account_parameters: RwLock<Arc<crate::Parameters>>,
+    /// For work that has no session: as the catalog had them at a count of its schema changes.
+    pub(crate) account_parameters: RwLock<(u64, Arc<crate::Parameters>)>,
 }
 
 impl Engine {
@@ -252,7 +252,7 @@ impl Engine {
         let state = SessionState {
             database: Some(database.to_owned()),
             schema: Some(schema.to_owned()),
-            parameters: self.account_parameters.read().clone(),
+            parameters: self.account_parameters(),
             ..SessionState::new(SYSTEM_USER, role, Authority::of_role(role))
         };
         let session = Arc::new(Session::new(self.clone(), state));

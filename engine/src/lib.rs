@@ -43,7 +43,7 @@ pub use context::{SessionSettings, StatementContext};
 pub use ddl::view::{ViewColumn, ViewProperties};
 pub use ddl::{Created, Listed, TableProperties, dated_text_columns, text_columns};
 pub use dml::{BoundRows, select};
-pub use encryption::key_settings;
+pub use encryption::{cluster_settings, key_settings};
 pub use engine::{Engine, Extension};
 pub use frame::Frame;
 pub use in_order::map_in_order;

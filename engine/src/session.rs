@@ -200,7 +200,9 @@ impl Session {
         // Starting from the clock keeps apart the sessions of one start and the next.
         static NEXT_ID: LazyLock<AtomicU64> =
             LazyLock::new(|| AtomicU64::new(jiff::Timestamp::now().as_microsecond().unsigned_abs()));
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        // The remainder tells the nodes of a cluster apart.
+        let (slot, slots) = engine.store().slot();
+        let id = NEXT_ID.fetch_add(slots, Ordering::Relaxed) / slots * slots + slot;
         Self {
             id,
             owner: None,

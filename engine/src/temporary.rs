@@ -43,9 +43,9 @@ impl Drop for Temporaries {
     }
 }
 
-/// Sessions end with the process.
+/// Sessions end with the process. A cluster drops those of each node when that is gone.
 pub(crate) fn drop_leftovers(store: &Store) -> Result<()> {
-    if store.read(Reader::has_temporary_objects)? {
+    if !store.is_clustered() && store.read(Reader::has_temporary_objects)? {
         store.commit(|tx| tx.drop_temporary_objects(None)).wait()?;
     }
     Ok(())

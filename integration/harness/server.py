@@ -4,6 +4,7 @@ import os
 import re
 import select
 import subprocess
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,8 @@ class Server:
             for name, text in os.environ.items()
             if name == "MOULIN_ENCRYPT_DATA" or not name.startswith("MOULIN_")
         }
+        if url := os.environ.get("MOULIN_TEST_CATALOG"):
+            inherited["MOULIN_CATALOG"] = f"{url}?schema=test_{zlib.crc32(bytes(self.data_dir))}"
         with self.log_file.open("ab") as log:
             self._process = subprocess.Popen(
                 [*command, "--allow-dir", self.allow_dir, *self.arguments],

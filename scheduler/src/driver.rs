@@ -39,9 +39,11 @@ impl Driver {
 impl Scheduler {
     /// Drives those of the root's open runs, or of all, that nobody drives yet.
     pub(crate) async fn take_up(self: &Arc<Self>, root: Option<ObjectId>) {
-        let runs = self
-            .persist("find the open runs of tasks", || self.read(move |reader| reader.open_graph_runs(root)));
-        for run in runs.await.unwrap_or_default() {
+        let find = || {
+            let store = self.engine.store().clone();
+            self.blocking(move || store.runs_to_take(root))
+        };
+        for run in self.persist("find the open runs of tasks", find).await.unwrap_or_default() {
             self.driver(run);
         }
     }
@@ -63,6 +65,12 @@ impl Scheduler {
         }
     }
 
+    /// The same as [`cancel`](Self::cancel), on every node.
+    pub(crate) fn cancel_everywhere(self: &Arc<Self>, task: ObjectId) -> Result<u64> {
+        let cancelled = self.cancel(task)?;
+        self.engine.store().cancel_elsewhere(task).map(|()| cancelled)
+    }
+
     /// Cancels the open runs of a task. For a root, that is all of its graph but the finalizer. Blocks.
     pub(crate) fn cancel(self: &Arc<Self>, task: ObjectId) -> Result<u64> {
         let reader = self.engine.store().begin_read()?;
@@ -78,6 +86,16 @@ impl Scheduler {
         Ok(cancelled)
     }
 
+    /// `None` if the run is another node's.
+    async fn take(&self, run: u64, root: ObjectId) -> Option<()> {
+        let store = self.engine.store();
+        let take = || {
+            let store = store.clone();
+            self.blocking(move || store.take_run(run, root))
+        };
+        (!store.is_clustered() || self.persist("take the run of a task", take).await?).then_some(())
+    }
+
     async fn drive(self: &Arc<Self>, id: u64, driver: &Driver) -> Option<()> {
         let load = || {
             self.read(move |reader| {
@@ -87,6 +105,7 @@ impl Scheduler {
         };
         let (graph, run) = self.persist("read the graph of a task", load).await??;
         let (root, began) = (run.root, self.clock.now().max(run.scheduled_at));
+        self.take(id, root).await?;
         let attempt = Arc::new(Attempt { run, graph, began });
         let (mut workers, mut started) = (JoinSet::new(), HashSet::new());
         loop {

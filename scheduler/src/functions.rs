@@ -70,8 +70,8 @@ pub(crate) fn call(
         }
         "SYSTEM$USER_TASK_CANCEL_ONGOING_EXECUTIONS" => {
             let task = task()?;
-            let count =
-                scheduler.cancel(context.resolve_for(Privilege::Operate, ObjectKind::Task, &task)?.id)?;
+            let count = scheduler
+                .cancel_everywhere(context.resolve_for(Privilege::Operate, ObjectKind::Task, &task)?.id)?;
             format!("Marked {count} run(s) of task {task} for cancellation.")
         }
         "SYSTEM$CURRENT_USER_TASK_NAME" => {

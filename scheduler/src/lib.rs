@@ -16,6 +16,7 @@ mod functions;
 mod graph;
 mod health;
 mod history;
+mod news;
 mod progress;
 mod rights;
 mod schedule;
@@ -91,6 +92,7 @@ impl Scheduler {
         scheduler.engine.register(Arc::new(Statements(Arc::downgrade(&scheduler))));
         show::register(&scheduler.engine);
         history::register(&scheduler.engine);
+        scheduler.background(scheduler.clone().follow_news(scheduler.engine.store().news()));
         scheduler.background(scheduler.clone().keep_time(scheduler.clock.now()));
         scheduler.background(scheduler.clone().follow_triggers());
         scheduler.background(scheduler.clone().forget_old_runs());

@@ -11,6 +11,10 @@ use crate::Scheduler;
 const BATCH: u32 = 64;
 /// A commit can fail and have happened all the same, so open runs are also looked for this often.
 const SWEEP_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
+/// In a cluster, a run may also come free just as this node finds it taken.
+const CLUSTER_SWEEP_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
+/// How soon a task that is due on another node is looked at again.
+const OTHERS_DELAY: SignedDuration = SignedDuration::from_millis(250);
 const CLEARING_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 /// As long as a run can be retried.
 pub(crate) const RUNS_KEPT_FOR: SignedDuration = SignedDuration::from_hours(14 * 24);
@@ -21,7 +25,9 @@ impl Scheduler {
         loop {
             if sweep_at <= self.clock.now() {
                 self.take_up(None).await;
-                sweep_at = self.clock.now() + SWEEP_INTERVAL;
+                let is_clustered = self.engine.store().is_clustered();
+                sweep_at =
+                    self.clock.now() + if is_clustered { CLUSTER_SWEEP_INTERVAL } else { SWEEP_INTERVAL };
             }
             let Some(next) = self.persist("start scheduled tasks", || self.start_due(up_since)).await else {
                 return;
@@ -35,8 +41,11 @@ impl Scheduler {
 
     /// Starts some of what is due, and says when to come back.
     async fn start_due(self: &Arc<Self>, up_since: Timestamp) -> Result<Timestamp> {
-        let coming = self.read(|reader| reader.due_tasks(Timestamp::MAX, BATCH)).await?;
-        let now = self.clock.now();
+        let mut coming = self.read(|reader| reader.due_tasks(Timestamp::MAX, BATCH)).await?;
+        let (now, share) = (self.clock.now(), self.engine.store().share());
+        for (_, due) in coming.iter_mut().filter(|(root, _)| !share.includes_task(*root)) {
+            *due = (now + OTHERS_DELAY).max(*due);
+        }
         let due: Vec<_> = coming.iter().filter(|(_, due)| *due <= now).map(|(root, _)| *root).collect();
         // Each in a commit of its own, so that one cannot fail another. They still share a sync.
         let ticks = due.iter().map(|&root| async move {
@@ -45,7 +54,7 @@ impl Scheduler {
             Ok(())
         });
         futures::future::join_all(ticks).await.into_iter().collect::<Result<()>>()?;
-        Ok(coming.first().map_or(Timestamp::MAX, |(_, due)| *due))
+        Ok(coming.iter().map(|(_, due)| *due).min().unwrap_or(Timestamp::MAX))
     }
 
     pub(crate) async fn forget_old_runs(self: Arc<Self>) {

@@ -136,10 +136,13 @@ impl Scheduler {
                 Some(Err(RecvError::Closed)) => return,
                 None => {
                     let began = Instant::now();
-                    let Some(triggers) = self.persist("find the triggered tasks", || self.read(survey)).await
+                    let Some(mut triggers) =
+                        self.persist("find the triggered tasks", || self.read(survey)).await
                     else {
                         return;
                     };
+                    let share = store.share();
+                    triggers.retain(|root, _| share.includes_task(*root));
                     self.keep_watches(&mut watches, triggers);
                     by_source.clear();
                     for (root, watch) in &watches {

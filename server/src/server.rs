@@ -132,6 +132,9 @@ impl Server {
         if let Err(error) = block_in_place(|| self.engine.record_usage()) {
             tracing::warn!(%error, "the latest use is missing from the metering history");
         }
+        if let Err(error) = block_in_place(|| self.engine.store().leave_cluster()) {
+            tracing::warn!(%error, "the other nodes take over once they miss this one");
+        }
         // Closing the catalog would do this, but a task that is still ending may keep it open past the exit.
         if let Err(error) = block_in_place(|| self.engine.store().checkpoint()) {
             tracing::warn!(%error, "the catalog's log is left for the next start");

@@ -3,6 +3,7 @@
 //! `MOULIN_SLT=join` runs only the files whose names start with `join`. A file starts as ADMIN in schema
 //! `TEST.PUBLIC`. `${SCRATCH}` in a statement, or `$SCRATCH` in a `system` command, is an empty folder
 //! that `file://` stages may use. Errors are matched as `NUMBER (SQLSTATE): message` on one line.
+//! With `MOULIN_TEST_CATALOG=postgres://..`, each file's catalog is a new schema there.
 
 use std::path::PathBuf;
 use std::process::{Command, Output};
@@ -102,6 +103,9 @@ async fn run_file(path: PathBuf) -> anyhow::Result<Vec<String>> {
         data_dir: folder.path().join("data"),
         allow_dirs: vec![scratch.clone()],
         admin_password: Some(Secret::new("sqllogictest")),
+        catalog: std::env::var("MOULIN_TEST_CATALOG")
+            .ok()
+            .map(|url| Secret::new(format!("{url}?schema=test_{}", uuid::Uuid::new_v4().simple()))),
         threads: 2,
         quiet_period_ms: 100,
         ..Settings::default()

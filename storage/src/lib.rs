@@ -5,6 +5,7 @@
 //! durable together, so rows and the record of where they came from can never disagree.
 
 mod catalog;
+pub mod cluster;
 pub mod durable;
 pub mod encryption;
 mod grants;
@@ -29,6 +30,7 @@ pub use catalog::change_log::Change;
 pub use catalog::columns::{Check, Column, Evolution, TableSchema};
 pub use catalog::commit::{Commit, Transaction};
 pub use catalog::deletion::{Deletion, RowChanges};
+pub use catalog::news::{News, Topic};
 pub use catalog::object::{NewObject, Object, ObjectId, ObjectKind, SessionKey};
 pub use catalog::policies::PolicyReference;
 pub use catalog::reader::{ReadGuard, Reader};

@@ -63,14 +63,27 @@ pub(crate) fn alter_account(context: &StatementContext, change: PropertyChange) 
     context.store().read(|reader| context.require_role(reader, ADMIN_ROLE))?;
     let store = prepare(change, Level::Account)?;
     context.commit(move |tx| store(tx, ObjectId::ACCOUNT)).wait()?;
-    context.engine().read_account_parameters()?;
     refresh(context)
 }
 
 impl Engine {
+    /// Reads them again after any change of an object, which another node may have made.
+    pub(crate) fn account_parameters(&self) -> Arc<Parameters> {
+        let is_stale = self.account_parameters.read().0 != *self.store().schema_changes().borrow();
+        // Work that starts while the catalog is out of reach fails by itself.
+        if is_stale && let Err(error) = self.read_account_parameters() {
+            tracing::debug!(%error, "the account's parameters may be out of date");
+        }
+        Arc::clone(&self.account_parameters.read().1)
+    }
+
     pub(crate) fn read_account_parameters(&self) -> Result<()> {
+        let changes = *self.store().schema_changes().borrow();
+        let read = self.store().read(|reader| Arc::<Parameters>::default().inheriting(reader, None))?;
         let mut held = self.account_parameters.write();
-        *held = self.store().read(|reader| held.inheriting(reader, None))?;
+        if held.0 <= changes {
+            *held = (changes, read);
+        }
         Ok(())
     }
 }

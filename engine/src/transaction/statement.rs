@@ -187,7 +187,11 @@ impl StatementContext {
             writes.into_iter().try_for_each(|write| write.apply(tx, &files))
         };
         if self.transaction().is_none() {
-            return self.conclude(move |tx| apply(tx, writes)).wait();
+            // Locks make the writers of one node take turns. One on another node shows only now.
+            return self.conclude(move |tx| apply(tx, writes)).wait().map_err(|error| match error.code() {
+                ErrorCode::Conflict if self.store().is_clustered() => self.restart(),
+                _ => error,
+            });
         }
         let mut seen: Vec<_> = writes.iter().map(Write::as_seen).collect();
         if writes.iter_mut().any(|write| write.partitions().iter().any(|list| !list.is_empty())) {

@@ -96,11 +96,15 @@ impl Users {
         };
         let admin = NewObject::new(ObjectKind::User, ObjectId::ACCOUNT, ADMIN_USER, ADMIN_ROLE, &admin)?;
         let created = self.store.commit(|tx| {
+            // Another node that started at the same time came first.
+            if !tx.list_all(ObjectKind::User)?.is_empty() {
+                return Ok(false);
+            }
             tx.set_login_name(tx.create_object(admin)?.id, ADMIN_USER)?;
             role::create_system_roles(tx)?;
-            warehouse::create_default(tx)
+            warehouse::create_default(tx).map(|()| true)
         });
-        created.wait()
+        if created.wait()? { Ok(()) } else { self.remove_password_file() }
     }
 
     fn note_new_password(&self, user: &str) {

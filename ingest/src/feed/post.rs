@@ -62,7 +62,7 @@ impl Post {
         self.add(|errands| errands.start_over |= !insert(&mut errands.keys, key, KEYS_MAX));
     }
 
-    pub(super) fn start_over(&self) {
+    pub fn start_over(&self) {
         self.add(|errands| errands.start_over = true);
     }
 

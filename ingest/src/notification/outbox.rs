@@ -81,6 +81,11 @@ impl Outbox {
         Ok(())
     }
 
+    /// Another node has posted a letter, or left the sending to this one.
+    pub(crate) fn wake(&self) {
+        self.posted.notify_one();
+    }
+
     /// For when the catalog cannot be written, which is what the letter tells of. It is lost at shutdown.
     pub(crate) fn send_unrecorded(self: &Arc<Self>, letter: Letter) {
         let outbox = Arc::clone(self);
@@ -118,7 +123,9 @@ impl Outbox {
     /// Sends some of what is due, and says how long to wait for the next round.
     async fn round(&self) -> Result<Option<Duration>> {
         let (store, now) = (Arc::clone(&self.store), Timestamp::now());
-        let turns = self.workers.blocking(move || store.read(|reader| reader.outbox_turns())).await?;
+        let mut turns = self.workers.blocking(move || store.read(|reader| reader.outbox_turns())).await?;
+        let share = self.store.share();
+        turns.retain(|(integration, _)| share.includes(format!("letters {integration}")));
         let due = turns.iter().filter(|(_, due)| *due <= now);
         join_all(due.map(|(integration, _)| self.send_due(integration, now)))
             .await

@@ -49,7 +49,11 @@ impl Intake {
         let reader = store.begin_read()?;
         // After a crash the next listing finds the files again, unless it might presume them old.
         let may_skip_queue = reader.baseline_cutoff(pipe)?.is_none();
-        for StagedFile { key, version } in files.into_iter().filter(|file| self.selection.takes(&file.key)) {
+        // Whoever finishes the baseline must have seen every file.
+        let share = store.share();
+        let takes =
+            |key: &str| self.selection.takes(key) && (cutoff.is_some() || share.includes_file(pipe, key));
+        for StagedFile { key, version } in files.into_iter().filter(|file| takes(&file.key)) {
             if !source.is_new(&reader, pipe, &key, &version)? {
                 continue;
             }

@@ -3,7 +3,7 @@
 //! Files come to a pipe from events, from listings, from REFRESH and from REST calls. Any of these may
 //! repeat itself, and events may be lost, because neither decides what loads: the ledger does, in the commit
 //! that also takes the file off the queue. Each pipe has its own threads, and they share nothing with
-//! another pipe's that they could hold for long.
+//! another pipe's that they could hold for long. In a cluster each node runs every pipe, on its share of the files.
 
 mod activity;
 mod alerts;
@@ -30,8 +30,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use moulin_engine::{Arguments, Engine, Outcome, StatementContext};
 use moulin_sql::{Definition, ObjectType, ShowSubject, Statement};
+use moulin_storage::cluster::Share;
 use moulin_storage::pipe_queue::{Lane, Notice};
-use moulin_storage::{ObjectId, ObjectKind};
+use moulin_storage::{News, ObjectId, ObjectKind, Topic};
 use moulin_types::{Error, ObjectName, Result, Rows, SqlType, TypedValue, Value};
 use parking_lot::Mutex;
 
@@ -60,6 +61,8 @@ pub struct Pipes {
     pub(crate) outbox: Arc<Outbox>,
     record_sources: Vec<Arc<dyn RecordSource>>,
     active: Mutex<HashMap<ObjectId, Arc<Activity>>>,
+    /// As of the latest news from other nodes.
+    share: Mutex<Share>,
     workers: Workers,
 }
 
@@ -74,6 +77,7 @@ impl Pipes {
         record_sources: Vec<Arc<dyn RecordSource>>,
     ) -> Arc<Self> {
         let store = Arc::clone(engine.store());
+        let (news, share) = (store.news(), Mutex::new(store.share()));
         let outbox = Outbox::start(&engine, workers.clone());
         let until_started = Mutex::new(Some(feeds.hold()));
         let pipes = Arc::new(Self {
@@ -84,6 +88,7 @@ impl Pipes {
             outbox,
             record_sources,
             active: Mutex::default(),
+            share,
             workers,
         });
         let supervised = Arc::clone(&pipes);
@@ -92,7 +97,41 @@ impl Pipes {
             *until_started.lock() = None;
             followed.and(supervised.clear_away_dropped())
         });
+        pipes.workers.task(Arc::clone(&pipes).follow_news(news));
         pipes
+    }
+
+    /// Wakes whatever another node has given work, and has each pipe look at its files anew when shares move.
+    async fn follow_news(self: Arc<Self>, mut news: News) {
+        while let Some(topic) = news.next().await {
+            if matches!(topic, Topic::Letters | Topic::Anything) {
+                self.outbox.wake();
+            }
+            if matches!(topic, Topic::Queue(_) | Topic::Anything) {
+                let pipes = Arc::clone(&self);
+                drop(
+                    self.workers
+                        .blocking(move || {
+                            pipes.wake_for(topic);
+                            Ok(())
+                        })
+                        .await,
+                );
+            }
+        }
+    }
+
+    fn wake_for(&self, topic: Topic) {
+        let share = self.engine.store().share();
+        let has_moved = std::mem::replace(&mut *self.share.lock(), share.clone()) != share;
+        for activity in self.active.lock().values() {
+            if has_moved {
+                activity.post.start_over();
+            }
+            if topic == Topic::Anything || topic == Topic::Queue(activity.pipe.key) {
+                activity.poke();
+            }
+        }
     }
 
     /// Abandons the loads under way, whose files the next start finds again. The workers have been stopped.

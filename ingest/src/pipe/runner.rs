@@ -12,9 +12,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use moulin_storage::Transaction;
+use moulin_storage::cluster::Share;
 use moulin_storage::ledger::{LoadStatus, PipeKey};
 use moulin_storage::pipe_queue::{Cause, Entry, Lane, Notice};
+use moulin_storage::{Reader, Transaction};
 use moulin_types::{Error, ObjectName, Result};
 
 use super::activity::{Activity, Fault, Part};
@@ -60,6 +61,36 @@ enum Turn {
 struct Item {
     entry: Entry,
     url: String,
+}
+
+/// This node's part of one lane of a pipe's queue.
+struct Queue<'a> {
+    share: &'a Share,
+    pipe: PipeKey,
+    lane: Lane,
+}
+
+impl Queue<'_> {
+    fn next_due(&self, reader: &Reader) -> Result<Option<Timestamp>> {
+        match reader.next_due(self.pipe, self.lane)? {
+            Some(_) if !self.share.is_whole() => {
+                Ok(reader.share_of_entries(self.share, self.pipe, self.lane, 1)?.pop().map(|(_, due)| due))
+            }
+            due => Ok(due),
+        }
+    }
+
+    fn due(&self, reader: &Reader, limit: u32) -> Result<Vec<Entry>> {
+        let now = Timestamp::now();
+        if self.share.is_whole() {
+            return reader.due_entries(self.pipe, self.lane, now, limit);
+        }
+        let entries = reader.share_of_entries(self.share, self.pipe, self.lane, limit)?.into_iter();
+        Ok(entries
+            .filter(|(entry, due)| *due <= now || entry.attempts == 0)
+            .map(|(entry, _)| entry)
+            .collect())
+    }
 }
 
 impl<'a> Runner<'a> {
@@ -179,11 +210,13 @@ impl<'a> Runner<'a> {
     /// Loads at most one batch. What is left in `notices` must be queued.
     fn turn(&mut self, notices: &mut Vec<Notice>) -> Result<Turn> {
         let (store, key, lane) = (self.pipes.engine.store(), self.pipe.key, self.lane);
+        let share = store.share();
+        let queue = |lane| Queue { share: &share, pipe: key, lane };
         let (running, next_due, backfill_due) = store.read(|reader| {
             Ok((
                 self.pipe.is_running(reader)?,
-                reader.next_due(key, lane)?,
-                reader.next_due(key, Lane::Backfill)?,
+                queue(lane).next_due(reader)?,
+                queue(Lane::Backfill).next_due(reader)?,
             ))
         })?;
         if !running {
@@ -196,13 +229,21 @@ impl<'a> Runner<'a> {
         {
             Self::start(self.pipes, self.activity, Lane::Backfill);
         }
+        // The node whose files these are may have had no event.
+        let is_own = |notice: &Notice| share.includes_file(key, &notice.key);
+        if !notices.iter().all(is_own) {
+            self.pipes.store_notices(
+                self.pipe,
+                notices.iter().filter(|notice| !is_own(notice)).cloned().collect(),
+            )?;
+            notices.retain(is_own);
+        }
         if !notices.is_empty() && !self.may_skip_queue(notices, next_due)? {
             self.pipes.store_notices(self.pipe, notices.clone())?;
             notices.clear();
         }
         let queued_files = if self.is_assistant { 0 } else { self.batch_files };
-        let mut entries =
-            store.read(|reader| reader.due_entries(key, lane, Timestamp::now(), queued_files))?;
+        let mut entries = store.read(|reader| queue(lane).due(reader, queued_files))?;
         entries.extend(notices.iter().cloned().map(Entry::from));
         let Some(first) = entries.first().cloned() else {
             if next_due.or(backfill_due).is_none() {

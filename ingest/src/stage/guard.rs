@@ -14,14 +14,15 @@ use rustix::fs::{Mode, OFlags};
 
 pub(super) struct Guard {
     allowed: Vec<PathBuf>,
-    data_dir: PathBuf,
+    /// The data folder, and the one that a cluster shares.
+    data_dirs: [PathBuf; 2],
     own_files: Vec<PathBuf>,
 }
 
 impl Guard {
     /// All paths must be real: absolute, and free of links and `..`.
-    pub(super) fn new(allowed: Vec<PathBuf>, data_dir: &Path) -> Self {
-        Self { allowed, data_dir: data_dir.to_owned(), own_files: Vec::new() }
+    pub(super) fn new(allowed: Vec<PathBuf>, data_dirs: [&Path; 2]) -> Self {
+        Self { allowed, data_dirs: data_dirs.map(Path::to_owned), own_files: Vec::new() }
     }
 
     /// The server's settings and keys stay out of reach even in an allowed folder.
@@ -86,11 +87,9 @@ impl Guard {
 
     /// Allowing the data folder, or one around it, opens none of it. Allowing one inside it opens that one.
     fn allowed_folder(&self, real: &Path) -> Option<&Path> {
-        let in_data = is_within(real, &self.data_dir);
-        self.allowed
-            .iter()
-            .map(PathBuf::as_path)
-            .find(|folder| is_within(real, folder) && !(in_data && is_within(&self.data_dir, folder)))
+        let guards =
+            |folder| self.data_dirs.iter().any(|data| is_within(real, data) && is_within(data, folder));
+        self.allowed.iter().map(PathBuf::as_path).find(|folder| is_within(real, folder) && !guards(folder))
     }
 }
 

@@ -19,7 +19,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::files::{FileStore, FileVersion, NewFile, OpenFile, StagedFile, Writer};
 use super::guard::{Guard, is_absent, real_path};
 use super::publish::{HIDDEN_PREFIX, Publication, withdraw};
-use super::{UPLOADS_FOLDER, Upload, bad_key, is_plain_key, lease, upload};
+use super::{Upload, bad_key, is_plain_key, lease, upload};
 
 /// Without NONBLOCK, a FIFO that took a file's place since it was examined would hang the open.
 const READ: OFlags = OFlags::RDONLY
@@ -63,7 +63,11 @@ impl LocalFiles {
 
     pub(super) fn internal(root: PathBuf, store: &Store, url: String) -> Self {
         let internal = Some(Internal { url, files: Arc::clone(store.stage_files()) });
-        Self { guard: Arc::new(Guard::new(vec![root.clone()], store.dir())), root, internal }
+        Self {
+            guard: Arc::new(Guard::new(vec![root.clone()], [store.dir(), store.shared_dir()])),
+            root,
+            internal,
+        }
     }
 
     pub(super) fn root(&self) -> &Path {
@@ -85,7 +89,7 @@ impl LocalFiles {
         let destination = self.path(key).ok_or_else(|| bad_key(key))?;
         let internal =
             self.internal.as_ref().ok_or_else(|| Error::internal("an upload to an external stage"))?;
-        Upload::begin(&internal.files, &self.root.with_file_name(UPLOADS_FOLDER), key, destination)
+        Upload::begin(&internal.files, internal.files.uploads_dir(), key, destination)
     }
 
     /// The deepest folder that exists on the way to `prefix`.

@@ -49,9 +49,6 @@ use remote::{Buckets, RemoteFiles};
 
 use crate::cloud::CloudUrl;
 
-/// Where uploads are written until they are whole. No object id has this name.
-const UPLOADS_FOLDER: &str = "uploads";
-
 /// How the URLs of files in internal stages begin.
 pub(crate) const INTERNAL_SCHEME: &str = "stage://";
 
@@ -98,8 +95,8 @@ impl Stages {
         let own_files = [config_file, init_file, tls_certificate, tls_key].into_iter().flatten();
         // One that has no path, such as a pipe, is in no folder.
         let own_files = own_files.filter_map(|file| real(file).ok()).collect();
-        let guard = Arc::new(Guard::new(allowed, store.dir()).keeping_out(own_files));
-        let uploads = store.stage_dir().join(UPLOADS_FOLDER);
+        let guard = Arc::new(Guard::new(allowed, [store.dir(), store.shared_dir()]).keeping_out(own_files));
+        let uploads = store.stage_files().uploads_dir().to_owned();
         remove_folder(&uploads)?;
         fs::create_dir(&uploads).map_err(|error| Error::io("create the folder for uploads", error))?;
         Ok(Arc::new(Self { store, guard, buckets: Buckets::new(uploads), sweeping: Mutex::new(()) }))

@@ -42,7 +42,7 @@ impl Tree {
             symlink(target, top.join("allowed").join(link)).unwrap();
         }
         let allowed = vec![top.join("allowed"), top.join("allowed/data/inbox")];
-        let guard = Arc::new(Guard::new(allowed, &top.join("allowed/data")));
+        let guard = Arc::new(Guard::new(allowed, [&top.join("node"), &top.join("allowed/data")]));
         let files = LocalFiles::external(&top.join("allowed"), Arc::clone(&guard)).unwrap();
         Self { top, guard, files, _dir: dir }
     }

@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,6 +71,13 @@ class Feed:
     ids: list[int] = field(default_factory=list)
     batches: list[Batch] = field(default_factory=list)
     mischief: Counter[str] = field(default_factory=Counter)
+
+    def create(self, client: Client) -> None:
+        if isinstance(self.source, QueueSource):
+            self.source.pipe_options = "RECONCILE_INTERVAL = '5 seconds'"
+        client.run(f"CREATE TABLE {self.table} (id INT)")
+        Totals(client, self.table).create()
+        self.source.create(client, self.table, self.table)
 
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(self.chance.uniform(0.01, 0.1)):
@@ -153,11 +160,7 @@ class Drill:
         with self.server.connect() as client:
             client.run("CREATE DATABASE drill", "USE SCHEMA drill.public")
             for feed in self.feeds:
-                if isinstance(feed.source, QueueSource):
-                    feed.source.pipe_options = "RECONCILE_INTERVAL = '5 seconds'"
-                client.run(f"CREATE TABLE {feed.table} (id INT)")
-                Totals(client, feed.table).create()
-                feed.source.create(client, feed.table, feed.table)
+                feed.create(client)
         self.trial.crash(Crash.POWER_CUT)
 
     def run(self, kills: int) -> None:
@@ -173,11 +176,11 @@ class Drill:
                     if (is_due or kill == first_outage[service]) and (
                         service not in outages or outages[service].done()
                     ):
-                        _raise_failures([*outages.values()])
+                        raise_failures([*outages.values()])
                         outages[service] = self.threads.submit(self.interrupt, service, seconds)
                         self.faults[f"outages of {service.name}"] += 1
                 self.live_once(fills_disk=self.chance.random() < 0.1 or kill == 1)
-                _raise_failures(feeding)
+                raise_failures(feeding)
                 if (kill + 1) % 20 == 0:
                     print(
                         f"{kill + 1} kills, {sum(len(feed.ids) for feed in self.feeds)} rows sent", flush=True
@@ -238,21 +241,23 @@ class Drill:
             raise BrokenPromise("the server panicked")
 
 
-def _raise_failures(tasks: Sequence[Future[None]]) -> None:
+def raise_failures(tasks: Sequence[Future[None]]) -> None:
     for task in tasks:
         if task.done():
             task.result()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/drill", description=__doc__)
-    parser.add_argument("--kills", type=int, default=200, help="how often the server is killed (default 200)")
+@contextlib.contextmanager
+def drill_ground(
+    parser: argparse.ArgumentParser, services: Sequence[type[Service]]
+) -> Iterator[tuple[argparse.Namespace, Path, contextlib.ExitStack]]:
+    """Gives the arguments, a folder, and a stack that ends whatever the drill starts."""
     parser.add_argument("--seed", type=int, default=1, help="fixes the rows and the faults (default 1)")
     parser.add_argument(
         "--binary", type=Path, default=os.environ.get("MOULIN_BINARY") or built_binary("debug")
     )
     given = parser.parse_args()
-    if missing := [service.name for service in SERVICES if not service.is_installed()]:
+    if missing := [service.name for service in services if not service.is_installed()]:
         parser.error(f"these services are not installed: {', '.join(missing)}")
 
     folder, began = Path(tempfile.mkdtemp(prefix="moulin-drill-")), time.monotonic()
@@ -261,22 +266,33 @@ def main() -> None:
         flush=True,
     )
     # A rebuild must not change the server from one life to the next.
-    binary = Path(shutil.copy(given.binary, folder / "moulin"))
+    given.binary = Path(shutil.copy(given.binary, folder / "moulin"))
     with contextlib.ExitStack() as running:
-        drill = Drill(binary, folder, given.seed, running)
-        drill.set_up()
-        drill.run(given.kills)
-        drill.check()
-    drill.faults["complaints of a full disk"] = len(re.findall("No space|disk is full", drill.server.log()))
+        yield given, folder, running
     shutil.rmtree(folder)
+    print(f"Nothing was lost or doubled, in {time.monotonic() - began:.0f} s.")
 
-    print(", ".join(f"{count} {fault}" for fault, count in drill.faults.items()))
-    for feed in drill.feeds:
+
+def report(faults: Counter[str], feeds: Sequence[Feed]) -> None:
+    print(", ".join(f"{count} {fault}" for fault, count in faults.items()))
+    for feed in feeds:
         repeated, dropped = feed.mischief["repeated"], feed.mischief["dropped"]
         print(
             f"{feed.table:9}{len(feed.ids):9} rows; {repeated} deliveries repeated, {dropped} events dropped"
         )
-    print(f"Nothing was lost or doubled, in {time.monotonic() - began:.0f} s.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/drill", description=__doc__)
+    parser.add_argument("--kills", type=int, default=200, help="how often the server is killed (default 200)")
+    with drill_ground(parser, SERVICES) as (given, folder, running):
+        drill = Drill(given.binary, folder, given.seed, running)
+        drill.set_up()
+        drill.run(given.kills)
+        drill.check()
+        complaints = re.findall("No space|disk is full", drill.server.log())
+        drill.faults["complaints of a full disk"] = len(complaints)
+        report(drill.faults, drill.feeds)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from harness.services.azure import Azurite
 from harness.services.gcs import FakeGcs
 from harness.services.kafka import Kafka
 from harness.services.oidc import OidcProvider
+from harness.services.postgres import Postgres
 from harness.services.process import Service
 from harness.services.proxy import FaultProxy, HttpMock
 from harness.services.pubsub import PubSub
@@ -35,6 +36,11 @@ def aws(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Moto]:
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Minio]:
     yield from run_service(Minio, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
+    yield from run_service(Postgres, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+from collections.abc import Callable
 
 from harness.server import HOST
 
@@ -15,6 +16,7 @@ class Relay:
         self._listener = socket.create_server((HOST, 0))
         self.port: int = self._listener.getsockname()[1]
         self._is_up = True
+        self._trap: tuple[bytes, Callable[[Callable[[], None]], object]] | None = None
         self._open: set[socket.socket] = set()
         self._lock = threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -27,6 +29,11 @@ class Relay:
 
     def up(self) -> None:
         self._is_up = True
+
+    def cut_at(self, request: bytes, then: Callable[[Callable[[], None]], object]) -> None:
+        """The next connection to send these bytes gets no more answers. `then` is called with a function that
+        passes them on, and afterwards the client's end is closed."""
+        self._trap = request, then
 
     def close(self) -> None:
         self.down()
@@ -45,19 +52,34 @@ class Relay:
                 if not self._is_up:
                     return
                 self._open.add(near)
-            back = threading.Thread(target=_copy, args=(far, near), daemon=True)
+            is_cut = threading.Event()
+
+            def passes(chunk: bytes) -> bool:
+                trap = self._trap
+                if trap is None or trap[0] not in chunk:
+                    return True
+                self._trap = None
+                is_cut.set()
+                trap[1](lambda: far.sendall(chunk))
+                near.shutdown(socket.SHUT_RDWR)
+                return False
+
+            back = threading.Thread(
+                target=_copy, args=(far, near, lambda _: not is_cut.is_set()), daemon=True
+            )
             back.start()
-            _copy(near, far)
+            _copy(near, far, passes)
             back.join()
             with self._lock:
                 self._open.remove(near)
 
 
-def _copy(source: socket.socket, sink: socket.socket) -> None:
+def _copy(source: socket.socket, sink: socket.socket, passes: Callable[[bytes], bool]) -> None:
     with contextlib.suppress(OSError):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while chunk := source.recv(1 << 16):
-            sink.sendall(chunk)
+            if passes(chunk):
+                sink.sendall(chunk)
     _shut(source, sink)
 
 

@@ -1,4 +1,4 @@
-//! The commands that work on a data folder's files: `check`, `backup`, `restore` and `unseal`.
+//! The commands that work on a data folder's files: `check`, `backup`, `restore`, `move-catalog` and `unseal`.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanBytes;
-use moulin_config::{Flags, Settings};
-use moulin_engine::key_settings;
+use moulin_config::{Flags, Secret, Settings};
+use moulin_engine::{cluster_settings, key_settings};
 use moulin_ingest::cloud::table_store;
+use moulin_storage::cluster;
 use moulin_storage::encryption::KEY_FILE;
 use moulin_storage::inspection::{self, Checked, Inspection, Manifest, Progress};
 use tokio::task::spawn_blocking;
@@ -36,15 +37,31 @@ Examples:
   moulin restore /backups/monday --data /var/lib/moulin-new
   moulin restore /backups/monday --data /var/lib/moulin-new --store s3://lake/moulin-new/";
 
+pub const MOVE_EXAMPLES: &str = "\
+Examples:
+  moulin move-catalog --data /var/lib/moulin --catalog postgres://moulin@db.internal/moulin     Stop its server first";
+
 pub const UNSEAL_EXAMPLES: &str = "\
 Examples:
   moulin unseal /var/lib/moulin/catalog-format-1.sealed old-catalog.db --data /var/lib/moulin";
+
+#[derive(clap::Args)]
+pub struct Cluster {
+    /// The catalog in PostgreSQL: postgres://USER@HOST/DATABASE; give one with a password as MOULIN_CATALOG
+    #[arg(long, value_name = "URL")]
+    pub catalog: Option<String>,
+    /// The folder that the nodes of that catalog share [default: the data folder]
+    #[arg(long, value_name = "DIR")]
+    pub shared_dir: Option<PathBuf>,
+}
 
 #[derive(clap::Args)]
 pub struct Folder {
     /// The data folder [default: moulin-data]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    #[command(flatten)]
+    cluster: Cluster,
     /// The bucket or container of its table data, if it has one
     #[arg(long, value_name = "URL")]
     store: Option<String>,
@@ -95,7 +112,8 @@ pub struct UnsealArguments {
 
 impl Folder {
     fn settings(self) -> Result<Settings> {
-        let flags = Flags { data_dir: self.data, store: self.store, ..Flags::default() };
+        let (catalog, shared_dir) = (self.cluster.catalog.map(Secret::new), self.cluster.shared_dir);
+        let flags = Flags { data_dir: self.data, catalog, shared_dir, store: self.store, ..Flags::default() };
         Ok(Settings::load(self.config.as_deref(), flags)?)
     }
 
@@ -126,7 +144,7 @@ impl Folder {
 }
 
 fn inspect(settings: &Settings) -> Result<Inspection> {
-    Ok(Inspection::begin(&settings.data_dir, table_store(settings)?)?)
+    Ok(Inspection::begin(&settings.data_dir, cluster_settings(settings).as_ref(), table_store(settings)?)?)
 }
 
 pub async fn check(CheckArguments { json, folder }: CheckArguments) -> Result<Exit> {
@@ -191,6 +209,10 @@ pub async fn backup(BackupArguments { to, with_key, folder }: BackupArguments) -
 
 pub async fn restore(RestoreArguments { from, folder }: RestoreArguments) -> Result<Exit> {
     let copying = folder.work("Copying", move |settings, progress| {
+        ensure!(
+            settings.catalog.is_none(),
+            "a backup is restored with an embedded catalog: leave out the setting catalog, and run `moulin move-catalog` afterwards"
+        );
         let manifest =
             inspection::restore(&from, &settings.data_dir, table_store(settings)?.as_ref(), progress)?;
         Ok((manifest, settings.data_dir.clone()))
@@ -202,6 +224,17 @@ pub async fn restore(RestoreArguments { from, folder }: RestoreArguments) -> Res
         eprintln!("Its server needs the secret key {fingerprint}, in its settings or in {}.", file.display());
     }
     eprintln!("Its pipes and tasks go on as soon as it starts, so stop the original server first.");
+    Ok(Exit::Success)
+}
+
+pub async fn move_catalog(folder: Folder) -> Result<Exit> {
+    let Settings { data_dir, catalog, shared_dir, .. } = folder.settings()?;
+    let url = catalog.context("give the new catalog's URL as --catalog or MOULIN_CATALOG")?;
+    let dir = shared_dir.unwrap_or(data_dir);
+    let shown = dir.display().to_string();
+    let address = spawn_blocking(move || cluster::move_catalog(&dir, url.expose())).await??;
+    writeln!(io::stdout(), "Moved the catalog of {shown} to {address}.")?;
+    eprintln!("Start each node with that catalog, a data folder of its own, and --shared-dir {shown}.");
     Ok(Exit::Success)
 }
 

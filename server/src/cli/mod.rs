@@ -22,9 +22,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, CommandFactory, Parser};
-use moulin_config::{Flags, Network, Settings};
+use moulin_config::{Flags, Network, Secret, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::server::Server;
@@ -76,6 +76,9 @@ enum Command {
     /// Make a new data folder from a backup
     #[command(after_help = folder::RESTORE_EXAMPLES)]
     Restore(folder::RestoreArguments),
+    /// Move a data folder's catalog to PostgreSQL, so that several nodes can share it
+    #[command(after_help = folder::MOVE_EXAMPLES)]
+    MoveCatalog(folder::Folder),
     /// Decrypt the catalog that an upgrade saved, to go back to the older version
     #[command(after_help = folder::UNSEAL_EXAMPLES)]
     Unseal(folder::UnsealArguments),
@@ -116,6 +119,8 @@ struct ServeArguments {
     /// SQL to run as ADMIN at every start, before the first request
     #[arg(long, value_name = "FILE.sql")]
     init: Option<PathBuf>,
+    #[command(flatten)]
+    cluster: folder::Cluster,
     /// Keep table data in a bucket or container: s3://.., azure://.. or gcs://..
     #[arg(long, value_name = "URL")]
     store: Option<String>,
@@ -171,6 +176,7 @@ fn run(command: Command) -> Result<Exit> {
             Command::Demo(arguments) => demo::run(arguments).await.map(|()| Exit::Success),
             Command::Functions => print(moulin_engine::function_reference().as_bytes()),
             Command::Load(arguments) => load::run(arguments).await,
+            Command::MoveCatalog(folder) => folder::move_catalog(folder).await,
             Command::Restore(arguments) => folder::restore(arguments).await,
             Command::Serve(arguments) => serve(arguments).await.map(|()| Exit::Success),
             Command::Sql(arguments) => sql::run(arguments).await,
@@ -209,6 +215,8 @@ async fn serve(arguments: ServeArguments) -> Result<()> {
         allow_dirs: arguments.allow_dir,
         init_file: arguments.init,
         store: arguments.store,
+        catalog: arguments.cluster.catalog.map(Secret::new),
+        shared_dir: arguments.cluster.shared_dir,
     };
     let settings = Settings::load(arguments.config.as_deref(), flags)?;
     let mut stop = stop_signal()?;
@@ -223,7 +231,10 @@ async fn serve(arguments: ServeArguments) -> Result<()> {
     if password_file.exists() {
         tracing::info!("the password of user ADMIN is in {}", password_file.display());
     }
-    stop.await;
+    tokio::select! {
+        () = stop => {}
+        eviction = server.engine.store().eviction() => bail!("{eviction}. Start it again."),
+    }
     tracing::info!("shutting down");
     server.stop().await;
     Ok(())

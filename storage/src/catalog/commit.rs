@@ -16,12 +16,14 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use moulin_types::{Error, Result};
-use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
+use super::news::{Announcer, Topic, Topics};
 use super::object::ObjectId;
 use super::reader::Reader;
 use super::sql::{Connection, FromCell, Params};
+use crate::cluster::Stamps;
 use crate::partition::{NewPartition, PartitionData};
 use crate::tally::{Event, Tally};
 
@@ -34,9 +36,8 @@ pub struct Transaction<'a> {
     version: u64,
     now: Timestamp,
     partitions: RefCell<Vec<NewPartition>>,
-    changed_objects: Cell<bool>,
     query_id: Cell<Option<Uuid>>,
-    changed_tables: RefCell<Vec<ObjectId>>,
+    topics: RefCell<Topics>,
     events: RefCell<Vec<Event>>,
 }
 
@@ -64,6 +65,11 @@ impl Transaction<'_> {
         self.connection()?.execute(sql, params)
     }
 
+    /// Like [`execute`](Self::execute), without waiting for a count. Its error may come from a later call.
+    pub(crate) fn send(&self, sql: &str, params: Params) -> Result<()> {
+        self.connection()?.send(sql, params)
+    }
+
     /// Runs a statement whose RETURNING clause gives one value.
     pub(crate) fn execute_returning<T: FromCell>(&self, sql: &str, params: Params) -> Result<T> {
         self.connection()?.query_one(sql, params, |row| row.get(0))
@@ -80,17 +86,23 @@ impl Transaction<'_> {
 
     /// Logs the change if it makes a difference to the past.
     fn finish(&self) -> Result<()> {
-        let is_history = self.changed_objects.get() || !self.changed_tables.borrow().is_empty();
+        let is_history =
+            self.topics.borrow().iter().any(|topic| matches!(topic, Topic::Objects | Topic::Rows(_)));
         if is_history { self.log_commit(self.query_id.get()) } else { Ok(()) }
     }
 
+    /// Has it announced once this change is durable.
+    pub(crate) fn note(&self, topic: Topic) {
+        self.topics.borrow_mut().insert(topic);
+    }
+
     pub(crate) fn note_object_change(&self) {
-        self.changed_objects.set(true);
+        self.note(Topic::Objects);
     }
 
     /// Tells [`Store::row_changes`](crate::Store::row_changes) of an object once this change is durable.
     pub(crate) fn note_change(&self, id: ObjectId) {
-        self.changed_tables.borrow_mut().push(id);
+        self.note(Topic::Rows(id));
     }
 
     /// Has it counted once this change is durable.
@@ -175,23 +187,20 @@ impl<F: FnOnce(&Transaction) -> Result<T> + Send, T: Send> Change for TypedChang
 pub(crate) struct Committer {
     queue: Option<mpsc::Sender<Box<dyn Change>>>,
     thread: Option<JoinHandle<()>>,
-    object_changes: watch::Receiver<u64>,
-    row_changes: broadcast::Sender<Arc<[ObjectId]>>,
+    pub(crate) announcer: Arc<Announcer>,
     pub(crate) tally: Arc<Tally>,
 }
 
 impl Committer {
-    pub(crate) fn start(connection: Connection) -> Result<Self> {
+    pub(crate) fn start(connection: Connection, stamps: Option<Stamps>) -> Result<Self> {
         let (queue, mut waiting) = mpsc::channel(QUEUED_CHANGES_MAX);
-        let (announce, object_changes) = watch::channel(0);
-        let row_changes = broadcast::Sender::new(QUEUED_CHANGES_MAX);
-        let tally = Arc::<Tally>::default();
+        let (announcer, tally) = (Announcer::new(), Arc::<Tally>::default());
         let mut writer = Writer {
             tally: Arc::clone(&tally),
             reader: Reader { connection },
-            in_doubt: Vec::new(),
-            announce,
-            row_changes: row_changes.clone(),
+            stamps,
+            in_doubt: Effects::default(),
+            announcer: Arc::clone(&announcer),
         };
         let thread = std::thread::Builder::new()
             .name("commit".to_owned())
@@ -202,7 +211,7 @@ impl Committer {
                 }
             })
             .map_err(|error| Error::io("start the commit thread", error))?;
-        Ok(Self { queue: Some(queue), thread: Some(thread), object_changes, row_changes, tally })
+        Ok(Self { queue: Some(queue), thread: Some(thread), announcer, tally })
     }
 
     pub(crate) fn commit<T: Send + 'static>(
@@ -220,12 +229,21 @@ impl Committer {
         Commit(submit.boxed())
     }
 
-    pub(crate) fn object_changes(&self) -> watch::Receiver<u64> {
-        self.object_changes.clone()
+    pub(crate) fn errands(&self) -> Errands {
+        Errands(self.queue.as_ref().expect("only drop closes the queue").downgrade())
     }
+}
 
-    pub(crate) fn row_changes(&self) -> broadcast::Receiver<Arc<[ObjectId]>> {
-        self.row_changes.subscribe()
+/// Commits for a thread that must never wait, and that tries again if it sees no result.
+pub(crate) struct Errands(mpsc::WeakSender<Box<dyn Change>>);
+
+impl Errands {
+    pub(crate) fn run(&self, change: impl FnOnce(&Transaction) -> Result<()> + Send + 'static) {
+        let change =
+            Box::new(TypedChange { change: Some(change), value: None, caller: oneshot::channel().0 });
+        if let Some(queue) = self.0.upgrade() {
+            _ = queue.try_send(change);
+        }
     }
 }
 
@@ -243,10 +261,11 @@ impl Drop for Committer {
 struct Writer {
     tally: Arc<Tally>,
     reader: Reader,
-    /// Partitions of commits that reported failure but may be on disk all the same.
-    in_doubt: Vec<NewPartition>,
-    announce: watch::Sender<u64>,
-    row_changes: broadcast::Sender<Arc<[ObjectId]>>,
+    /// Only in a cluster.
+    stamps: Option<Stamps>,
+    /// Of commits that reported failure but may be on disk all the same.
+    in_doubt: Effects,
+    announcer: Arc<Announcer>,
 }
 
 /// What the applied changes of a group leave to do once its outcome is known.
@@ -254,8 +273,7 @@ struct Writer {
 struct Effects {
     applied: usize,
     partitions: Vec<NewPartition>,
-    last_object_change: Option<u64>,
-    changed_tables: Vec<ObjectId>,
+    topics: Topics,
     events: Vec<Event>,
 }
 
@@ -267,7 +285,7 @@ impl Writer {
         self.tally.end_commit(outcome.as_ref().err());
         let connection = &self.reader.connection;
         if connection.in_transaction()
-            && let Err(error) = connection.execute("ROLLBACK", &[])
+            && let Err(error) = connection.rollback()
         {
             tracing::error!(%error, "the catalog could not roll back");
         }
@@ -278,39 +296,38 @@ impl Writer {
         }
     }
 
-    fn apply_all(&self, group: &mut [Box<dyn Change>], results: &mut Vec<Result<()>>) -> Result<Effects> {
+    fn apply_all(&mut self, group: &mut [Box<dyn Change>], results: &mut Vec<Result<()>>) -> Result<Effects> {
         let connection = &self.reader.connection;
         let mut effects = Effects::default();
         connection.begin_write()?;
+        self.stamps.as_mut().map(|stamps| stamps.stamp(connection)).transpose()?;
         for change in group {
-            connection.execute("SAVEPOINT change", &[])?;
+            connection.send("SAVEPOINT change", &[])?;
             let tx = Transaction {
                 reader: &self.reader,
                 version: next_in(connection, "version")?,
                 now: Timestamp::now(),
                 partitions: RefCell::default(),
-                changed_objects: Cell::new(false),
                 query_id: Cell::new(None),
-                changed_tables: RefCell::default(),
+                topics: RefCell::default(),
                 events: RefCell::default(),
             };
             let result = catch_unwind(AssertUnwindSafe(|| change.apply(&tx).and_then(|()| tx.finish())))
                 .unwrap_or_else(|_| Err(Error::internal("a catalog change panicked")));
+            // What it sent without waiting may have failed first.
+            let result = connection.settle().and(result);
             if !connection.in_transaction() {
                 return Err(result.err().filter(Error::is_transient).unwrap_or_else(rolled_back));
             }
             if result.is_ok() {
                 effects.applied += 1;
                 effects.partitions.append(&mut tx.partitions.borrow_mut());
-                effects.changed_tables.append(&mut tx.changed_tables.borrow_mut());
+                effects.topics.extend(tx.topics.take());
                 effects.events.append(&mut tx.events.borrow_mut());
-                if tx.changed_objects.get() {
-                    effects.last_object_change = Some(tx.version);
-                }
             } else {
                 connection.execute("ROLLBACK TO SAVEPOINT change", &[])?;
             }
-            connection.execute("RELEASE SAVEPOINT change", &[])?;
+            connection.send("RELEASE SAVEPOINT change", &[])?;
             results.push(result);
         }
         Ok(effects)
@@ -320,29 +337,32 @@ impl Writer {
         if effects.applied == 0 {
             return Ok(());
         }
-        if let Err(error) = self.reader.connection.execute("COMMIT", &[]) {
-            // The log may hold the whole commit, and recovery after a crash would then keep it.
-            self.in_doubt.extend(effects.partitions);
-            return Err(Error::io("confirm the commit, which may or may not have happened", error));
+        let (connection, stamps) = (&self.reader.connection, self.stamps.as_ref());
+        effects.topics.extend(&self.in_doubt.topics);
+        stamps.map(|stamps| stamps.notify(connection, &effects.topics)).transpose()?;
+        if let Err(error) = connection.commit() {
+            // A server may have committed and lost its reply. A log may hold the whole commit, and recovery
+            // after a crash would then keep it.
+            match stamps.and_then(|stamps| stamps.has_committed(connection)) {
+                Some(true) => {}
+                Some(false) => return Err(Error::io("commit, so nothing has been changed", error)),
+                None => {
+                    self.in_doubt.partitions.extend(effects.partitions);
+                    self.in_doubt.topics = effects.topics;
+                    return Err(Error::io("confirm the commit, which may or may not have happened", error));
+                }
+            }
         }
         effects.partitions.into_iter().for_each(NewPartition::keep);
         self.tally.count(effects.events, &self.reader);
         self.settle_doubts();
-        if let Some(version) = effects.last_object_change {
-            self.announce.send_replace(version);
-        }
-        if !effects.changed_tables.is_empty() {
-            effects.changed_tables.sort_unstable();
-            effects.changed_tables.dedup();
-            // There may be no listener.
-            let _ = self.row_changes.send(effects.changed_tables.into());
-        }
+        self.announcer.announce(&effects.topics);
         Ok(())
     }
 
     /// A durable commit fixes the outcome of every earlier one, so the catalog can now be asked.
     fn settle_doubts(&mut self) {
-        for partition in mem::take(&mut self.in_doubt) {
+        for partition in mem::take(&mut self.in_doubt).partitions {
             let unnamed = matches!(&partition.data, PartitionData::File(key)
                 if matches!(self.reader.names_file(key), Ok(false)));
             if !unnamed {
@@ -355,6 +375,6 @@ impl Writer {
 impl Drop for Writer {
     /// What is still in doubt is left to the next start's sweep.
     fn drop(&mut self) {
-        self.in_doubt.drain(..).for_each(NewPartition::keep);
+        self.in_doubt.partitions.drain(..).for_each(NewPartition::keep);
     }
 }

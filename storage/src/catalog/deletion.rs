@@ -204,7 +204,7 @@ impl Transaction<'_> {
         if !positions.is_disjoint(&partition.deleted) {
             return Err(overtaken());
         }
-        self.execute(
+        self.send(
             "INSERT INTO deletions (table_id, version, partition_id, positions) VALUES (?1, ?2, ?3, ?4)",
             &[&table, &self.version(), &partition.id, &encode(&positions)],
         )?;
@@ -218,7 +218,7 @@ impl Transaction<'_> {
         partition: &Partition,
         vector: &RoaringBitmap,
     ) -> Result<()> {
-        self.execute(
+        self.send(
             "INSERT INTO deletion_vectors (partition_id, row_count, positions) VALUES (?1, ?2, ?3) \
              ON CONFLICT (partition_id) DO UPDATE SET row_count = excluded.row_count, positions = excluded.positions",
             &[&partition.id, &vector.len(), &encode(vector)],
@@ -227,7 +227,7 @@ impl Transaction<'_> {
     }
 
     pub(crate) fn remove(&self, table: ObjectId, partition: &Partition) -> Result<()> {
-        self.execute(
+        self.send(
             "UPDATE partitions SET removed_version = ?2 WHERE id = ?1",
             &[&partition.id, &self.version()],
         )?;

@@ -59,6 +59,12 @@ pub(crate) fn check_known(format: u64, steps: &[&str]) -> Result<()> {
 /// rolls back.
 pub(crate) fn migrate(connection: &Connection, steps: &[&str]) -> Result<()> {
     connection.begin_write()?;
+    apply(connection, steps)?;
+    connection.commit()
+}
+
+/// The same, within the caller's transaction.
+pub(crate) fn apply(connection: &Connection, steps: &[&str]) -> Result<()> {
     let (found, newest) = (format_version(connection)?, steps.len() as u64);
     check_known(found, steps)?;
     if found == 0 {
@@ -70,8 +76,10 @@ pub(crate) fn migrate(connection: &Connection, steps: &[&str]) -> Result<()> {
     for step in &steps[found as usize..] {
         connection.run(step)?;
     }
+    if found == 0 && connection.session().is_some() {
+        connection.run(include_str!("../cluster/schema.sql"))?;
+    }
     // Counting starts makes this a real write. Its sync covers any commit that a killed server wrote
     // but never synced, which is visible from now on and so must not be lost later.
-    connection.execute("UPDATE catalog_format SET version = ?1, starts = starts + 1", &[&newest])?;
-    connection.run("COMMIT")
+    connection.execute("UPDATE catalog_format SET version = ?1, starts = starts + 1", &[&newest]).map(drop)
 }

@@ -1,16 +1,20 @@
 //! Consistent reads. A reader sees whole commits only, and never waits for a writer.
 
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use moulin_types::Result;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
-use super::sql::{Connection, Params, Row};
+use super::sql::{Connection, Location, Params, Row};
 use crate::encryption::Keys;
 
 const IDLE_CONNECTIONS_MAX: usize = 16;
+/// A server takes only so many connections. So a thread waits this long for one of those to be free before it opens
+/// another, unless it has one already.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A view of the catalog at one version.
 pub struct Reader {
@@ -62,26 +66,41 @@ impl Reader {
 }
 
 pub(crate) struct ReaderPool {
-    path: PathBuf,
+    location: Location,
     keys: Arc<Keys>,
-    idle: Mutex<Vec<Reader>>,
+    state: Mutex<Pool>,
+    freed: Condvar,
+}
+
+#[derive(Default)]
+struct Pool {
+    idle: Vec<Reader>,
+    /// Who took each connection to a server that is in use.
+    borrowers: Vec<ThreadId>,
 }
 
 impl ReaderPool {
-    pub(crate) fn new(path: PathBuf, keys: Arc<Keys>) -> Self {
-        Self { path, keys, idle: Mutex::default() }
+    pub(crate) fn new(location: Location, keys: Arc<Keys>) -> Self {
+        Self { location, keys, state: Mutex::default(), freed: Condvar::new() }
     }
 
     pub(crate) fn begin(&self) -> Result<ReadGuard<'_>> {
-        let idle = self.idle.lock().pop();
-        let reader = match idle {
-            Some(reader) => reader,
-            None => {
-                Reader { connection: Connection::open_reader(&self.path)?.with_keys(Arc::clone(&self.keys)) }
-            }
-        };
-        reader.connection.execute("BEGIN", &[])?;
-        Ok(ReadGuard { pool: self, reader: Some(reader) })
+        let borrower = matches!(self.location, Location::Postgres(_)).then(|| thread::current().id());
+        let mut pool = self.state.lock();
+        if let Some(borrower) = borrower {
+            let is_full = |pool: &mut Pool| {
+                pool.borrowers.len() >= IDLE_CONNECTIONS_MAX && !pool.borrowers.contains(&borrower)
+            };
+            self.freed.wait_while_for(&mut pool, is_full, PATIENCE);
+            pool.borrowers.push(borrower);
+        }
+        let mut guard = ReadGuard { pool: self, reader: pool.idle.pop(), borrower };
+        drop(pool);
+        if guard.reader.is_none() {
+            guard.reader =
+                Some(Reader { connection: self.location.open_reader()?.with_keys(Arc::clone(&self.keys)) });
+        }
+        guard.connection.begin_read().map(|()| guard)
     }
 }
 
@@ -90,6 +109,7 @@ impl ReaderPool {
 pub struct ReadGuard<'a> {
     pool: &'a ReaderPool,
     reader: Option<Reader>,
+    borrower: Option<ThreadId>,
 }
 
 impl Deref for ReadGuard<'_> {
@@ -102,12 +122,14 @@ impl Deref for ReadGuard<'_> {
 
 impl Drop for ReadGuard<'_> {
     fn drop(&mut self) {
-        let Some(reader) = self.reader.take() else { return };
-        if reader.connection.execute("ROLLBACK", &[]).is_ok() {
-            let mut idle = self.pool.idle.lock();
-            if idle.len() < IDLE_CONNECTIONS_MAX {
-                idle.push(reader);
-            }
+        let reader = self.reader.take().filter(|reader| reader.connection.rollback().is_ok());
+        let mut pool = self.pool.state.lock();
+        if pool.idle.len() < IDLE_CONNECTIONS_MAX {
+            pool.idle.extend(reader);
+        }
+        if let Some(place) = pool.borrowers.iter().position(|borrower| Some(*borrower) == self.borrower) {
+            pool.borrowers.swap_remove(place);
+            self.pool.freed.notify_one();
         }
     }
 }

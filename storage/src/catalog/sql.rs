@@ -1,29 +1,24 @@
 //! The thin adapter between the catalog's logic and its SQL database.
 //!
-//! Only this module knows that the database is SQLite. Everything else writes portable SQL with
-//! numbered parameters (`?1`, `?2`) and passes values through [`ToParam`] and [`FromCell`]:
+//! The database is SQLite or PostgreSQL. The catalog's logic writes SQL that both understand, with
+//! numbered parameters (`?1`, `?2`), and passes values through [`ToParam`] and [`FromCell`]:
 //!
 //! ```text
 //! tx.execute("UPDATE t SET a = ?2 WHERE id = ?1", &[&id, &name])?;
 //! reader.query_rows("SELECT a FROM t WHERE id > ?1", &[&id], |row| row.get::<String>(0))?;
 //! ```
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use moulin_types::{Error, Result};
-use rusqlite::OpenFlags;
-use rusqlite::config::DbConfig;
-use rusqlite::types::ValueRef;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::postgres::{Address, Purpose, Session};
+use super::sqlite::{self, bind, database_error};
 use crate::encryption::{Keys, is_sealed_text};
-
-const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
-const CACHED_STATEMENTS_MAX: usize = 256;
 
 /// A value on its way into or out of the database.
 #[derive(Clone, Copy, Debug)]
@@ -49,16 +44,18 @@ pub(crate) trait FromCell: Sized {
 pub(crate) type Params<'a> = &'a [&'a dyn ToParam];
 
 /// One row of a query's result.
-pub(crate) struct Row<'a>(&'a rusqlite::Row<'a>, &'a Keys);
+pub(crate) struct Row<'a>(Cells<'a>, &'a Keys);
+
+enum Cells<'a> {
+    Sqlite(&'a rusqlite::Row<'a>),
+    Owned(&'a [Option<OwnedCell>]),
+}
 
 impl Row<'_> {
     pub(crate) fn get<T: FromCell>(&self, column: usize) -> Result<T> {
-        let cell = match self.0.get_ref(column).map_err(database_error)? {
-            ValueRef::Null => Some(Cell::Null),
-            ValueRef::Integer(number) => Some(Cell::Integer(number)),
-            ValueRef::Text(text) => str::from_utf8(text).ok().map(Cell::Text),
-            ValueRef::Blob(bytes) => Some(Cell::Blob(bytes)),
-            ValueRef::Real(_) => None,
+        let cell = match self.0 {
+            Cells::Sqlite(row) => sqlite::cell(row, column)?,
+            Cells::Owned(cells) => cells.get(column).map(ToParam::to_param),
         };
         let value = match cell {
             Some(Cell::Text(text)) if T::IS_UNSEALED && is_sealed_text(text) => {
@@ -90,130 +87,149 @@ pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(Error::internal)
 }
 
-pub(crate) struct Connection(rusqlite::Connection, Arc<Keys>);
+/// Where a catalog is.
+#[derive(Clone)]
+pub(crate) enum Location {
+    File(PathBuf),
+    Postgres(Arc<Address>),
+}
+
+impl Location {
+    pub(crate) fn open_reader(&self) -> Result<Connection> {
+        match self {
+            Self::File(path) => Connection::open_reader(path),
+            Self::Postgres(address) => Connection::connect(address, Purpose::Reader),
+        }
+    }
+}
+
+pub(super) enum Database {
+    Sqlite(rusqlite::Connection),
+    Postgres(Session),
+}
+
+pub(crate) struct Connection {
+    database: Database,
+    keys: Arc<Keys>,
+}
 
 impl Connection {
-    /// Opens the one connection that writes. Each of its commits is synced before it returns.
-    pub(crate) fn open_writer(path: &Path) -> Result<Self> {
-        let connection = Self::open(path)?;
-        connection.run("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
-        // Only a database without pages can be given the means to shrink.
-        if connection.pragma("page_count")? == 0 {
-            connection.run("PRAGMA auto_vacuum = INCREMENTAL")?;
-        }
-        let mode: String = connection.query_one("PRAGMA journal_mode = WAL", &[], |row| row.get(0))?;
-        if mode != "wal" {
-            return Err(Error::io("keep a write-ahead log", path.display()));
-        }
-        // The limit shrinks the log again after a burst. Savepoints journal in memory, which keeps
-        // table data out of the system's temporary folder.
-        connection.run("PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY")?;
-        // 16 MiB, so that a commit of a thousand files writes each page once.
-        connection.run("PRAGMA cache_size = -16384")?;
-        Ok(connection)
+    pub(super) fn of(database: Database) -> Self {
+        Self { database, keys: Arc::default() }
     }
 
-    pub(crate) fn open_reader(path: &Path) -> Result<Self> {
-        let connection = Self::open(path)?;
-        connection.run("PRAGMA query_only = ON")?;
-        Ok(connection)
-    }
-
-    fn open(path: &Path) -> Result<Self> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = rusqlite::Connection::open_with_flags(path, flags).map_err(database_error)?;
-        connection.busy_timeout(BUSY_TIMEOUT).map_err(database_error)?;
-        // Otherwise a cached statement whose plan looked at a parameter is compiled again for each new value.
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(database_error)?;
-        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS_MAX);
-        Ok(Self(connection, Arc::default()))
+    pub(crate) fn connect(address: &Arc<Address>, purpose: Purpose) -> Result<Self> {
+        Ok(Self::of(Database::Postgres(Session::open(address, purpose)?)))
     }
 
     /// Without them, no sealed value can be read or written.
     pub(crate) fn with_keys(self, keys: Arc<Keys>) -> Self {
-        Self(self.0, keys)
+        Self { keys, ..self }
     }
 
     pub(crate) fn keys(&self) -> &Keys {
-        &self.1
+        &self.keys
     }
 
-    /// Starts a transaction that holds the write lock until it ends.
-    pub(crate) fn begin_write(&self) -> Result<()> {
-        self.execute("BEGIN IMMEDIATE", &[]).map(drop)
-    }
-
-    /// False after some failures, such as a full disk, on which the database rolls back by itself.
-    pub(crate) fn in_transaction(&self) -> bool {
-        !self.0.is_autocommit()
-    }
-
-    pub(crate) fn has_table(&self, name: &str) -> Result<bool> {
-        let sql = "SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ?1";
-        Ok(self.query_opt(sql, &[&name], |_| Ok(()))?.is_some())
-    }
-
-    fn pragma(&self, name: &str) -> Result<u64> {
-        self.query_one(&format!("PRAGMA {name}"), &[], |row| row.get(0))
-    }
-
-    /// Moves the log into the main file.
-    pub(crate) fn checkpoint(&self, mode: &str) -> Result<()> {
-        self.pragma(&format!("wal_checkpoint({mode})")).map(drop)
-    }
-
-    /// Writes the database anew, so that its files hold nothing that has been deleted or overwritten. Other
-    /// writers wait meanwhile.
-    pub(crate) fn scrub(self) -> Result<()> {
-        // The copy that it works with may be too large for memory.
-        self.run("PRAGMA temp_store = FILE; VACUUM")?;
-        match self.pragma("wal_checkpoint(TRUNCATE)")? {
-            0 => Ok(()),
-            _ => Err(Error::io("empty the catalog's log", "it is being read")),
+    /// `None` if the catalog is embedded.
+    pub(crate) fn session(&self) -> Option<&Session> {
+        match &self.database {
+            Database::Sqlite(_) => None,
+            Database::Postgres(session) => Some(session),
         }
     }
 
-    /// Writes a snapshot of a database to a new, owner-only file, and syncs its bytes. Free pages are left out.
-    pub(crate) fn copy(from: &Path, to: &Path) -> Result<()> {
-        let failed = |cause| Error::io(format_args!("write {}", to.display()), cause);
-        let file = crate::durable::private_file().create_new(true).open(to).map_err(failed)?;
-        // SQLite would take a relative name that starts with `file:` for a URI.
-        let name = std::path::absolute(to).map_err(failed)?;
-        let name = name.to_str().ok_or_else(|| failed(std::io::ErrorKind::InvalidFilename.into()))?;
-        Self::open(from)?.execute("VACUUM INTO ?1", &[&name])?;
-        crate::durable::sync_file(&file).map_err(failed)
+    /// Starts a transaction that holds the catalog's one write lock until it ends.
+    pub(crate) fn begin_write(&self) -> Result<()> {
+        self.session().map_or_else(|| self.send("BEGIN IMMEDIATE", &[]), Session::begin_write)
     }
 
-    /// What is wrong with the database's own pages and indexes.
-    pub(crate) fn faults(&self) -> Result<Vec<String>> {
-        let findings = self.query_rows("PRAGMA integrity_check", &[], |row| row.get::<String>(0))?;
-        Ok(findings.into_iter().filter(|finding| finding != "ok").collect())
+    /// Starts a transaction that keeps the version of its first read.
+    pub(crate) fn begin_read(&self) -> Result<()> {
+        self.session().map_or_else(|| self.send("BEGIN", &[]), Session::begin_read)
+    }
+
+    pub(crate) fn commit(&self) -> Result<()> {
+        self.session().map_or_else(|| self.send("COMMIT", &[]), Session::commit)
+    }
+
+    pub(crate) fn rollback(&self) -> Result<()> {
+        self.session().map_or_else(|| self.send("ROLLBACK", &[]), Session::rollback)
+    }
+
+    /// False after some failures, such as a full disk or a lost connection, which roll back by themselves.
+    pub(crate) fn in_transaction(&self) -> bool {
+        match &self.database {
+            Database::Sqlite(connection) => !connection.is_autocommit(),
+            Database::Postgres(session) => session.in_transaction(),
+        }
+    }
+
+    /// By name.
+    pub(crate) fn tables(&self) -> Result<Vec<String>> {
+        let sql = match self.database {
+            Database::Sqlite(_) => "SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY name",
+            Database::Postgres(_) => {
+                "SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1"
+            }
+        };
+        self.query_rows(sql, &[], |row| row.get(0))
+    }
+
+    pub(crate) fn has_table(&self, name: &str) -> Result<bool> {
+        Ok(self.tables()?.iter().any(|table| table == name))
+    }
+
+    pub(crate) fn columns(&self, table: &str) -> Result<Vec<String>> {
+        let sql = match self.database {
+            Database::Sqlite(_) => "SELECT name FROM pragma_table_info(?1)",
+            Database::Postgres(_) => {
+                "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(?1) AND attnum > 0 AND NOT attisdropped"
+            }
+        };
+        self.query_rows(sql, &[&table], |row| row.get(0))
     }
 
     pub(crate) fn bytes(&self) -> Result<u64> {
-        Ok(self.pragma("page_count")? * self.pragma("page_size")?)
-    }
-
-    /// The space within the database's file that holds nothing.
-    pub(crate) fn free_bytes(&self) -> Result<u64> {
-        Ok(self.pragma("freelist_count")? * self.pragma("page_size")?)
-    }
-
-    /// Cuts that much free space off the file, as of the next checkpoint.
-    pub(crate) fn release_free(&self, bytes: u64) -> Result<()> {
-        let pages = bytes.div_ceil(self.pragma("page_size")?);
-        self.query_rows(&format!("PRAGMA incremental_vacuum({pages})"), &[], |_| Ok(())).map(drop)
+        let sql = "SELECT SUM(pg_total_relation_size(oid)) FROM pg_class \
+                   WHERE relnamespace = to_regnamespace(current_schema()) AND relkind = 'r'";
+        match self.database {
+            Database::Sqlite(_) => self.file_bytes(),
+            Database::Postgres(_) => self.query_one(sql, &[], |row| row.get(0)),
+        }
     }
 
     /// Runs a script of statements without parameters.
     pub(crate) fn run(&self, script: &str) -> Result<()> {
-        self.0.execute_batch(script).map_err(database_error)
+        match &self.database {
+            Database::Sqlite(connection) => connection.execute_batch(script).map_err(database_error),
+            Database::Postgres(session) => session.run(script),
+        }
     }
 
     /// Returns the number of rows changed.
     pub(crate) fn execute(&self, sql: &str, params: Params) -> Result<u64> {
-        let mut statement = self.0.prepare_cached(sql).map_err(database_error)?;
-        Ok(statement.execute(bind(params)).map_err(database_error)? as u64)
+        match &self.database {
+            Database::Sqlite(connection) => {
+                let mut statement = connection.prepare_cached(sql).map_err(database_error)?;
+                Ok(statement.execute(bind(params)).map_err(database_error)? as u64)
+            }
+            Database::Postgres(session) => session.execute(sql, params),
+        }
+    }
+
+    /// Like [`execute`](Self::execute) within a transaction, but it need not wait for an answer. Its error may
+    /// come from a later call.
+    pub(crate) fn send(&self, sql: &str, params: Params) -> Result<()> {
+        match self.session() {
+            None => self.execute(sql, params).map(drop),
+            Some(session) => session.send(sql, params),
+        }
+    }
+
+    /// Waits for what has been [sent](Self::send).
+    pub(crate) fn settle(&self) -> Result<()> {
+        self.session().map_or(Ok(()), Session::settle)
     }
 
     pub(crate) fn query_rows<T>(
@@ -222,10 +238,13 @@ impl Connection {
         params: Params,
         mut read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        self.query_some(sql, params, u64::MAX, |row| read(row).map(Some))
+        match self.session() {
+            None => self.query_some(sql, params, u64::MAX, |row| read(row).map(Some)),
+            Some(session) => session.query(sql, params)?.iter().map(|cells| read(&self.row(cells))).collect(),
+        }
     }
 
-    /// The first `limit` rows that `read` keeps.
+    /// The first `limit` rows that `read` keeps. It needs a transaction, and holds few other rows in memory.
     pub(crate) fn query_some<T>(
         &self,
         sql: &str,
@@ -233,27 +252,49 @@ impl Connection {
         limit: u64,
         mut read: impl FnMut(&Row) -> Result<Option<T>>,
     ) -> Result<Vec<T>> {
-        let mut statement = self.0.prepare_cached(sql).map_err(database_error)?;
-        let mut rows = statement.query(bind(params)).map_err(database_error)?;
         let mut values = Vec::new();
-        while (values.len() as u64) < limit
-            && let Some(row) = rows.next().map_err(database_error)?
-        {
-            values.extend(read(&Row(row, &self.1))?);
+        if limit == 0 {
+            return Ok(values);
+        }
+        let mut wants_more = |row: &Row| {
+            values.extend(read(row)?);
+            Ok((values.len() as u64) < limit)
+        };
+        match &self.database {
+            Database::Sqlite(connection) => {
+                let mut statement = connection.prepare_cached(sql).map_err(database_error)?;
+                let mut rows = statement.query(bind(params)).map_err(database_error)?;
+                while let Some(row) = rows.next().map_err(database_error)?
+                    && wants_more(&Row(Cells::Sqlite(row), &self.keys))?
+                {}
+            }
+            Database::Postgres(session) => {
+                session.scan(sql, params, &mut |cells| wants_more(&self.row(cells)))?
+            }
         }
         Ok(values)
     }
 
-    /// The first row, if any.
+    /// The first row, if any, of a query that has few.
     pub(crate) fn query_opt<T>(
         &self,
         sql: &str,
         params: Params,
         read: impl FnOnce(&Row) -> Result<T>,
     ) -> Result<Option<T>> {
-        let mut statement = self.0.prepare_cached(sql).map_err(database_error)?;
-        let mut rows = statement.query(bind(params)).map_err(database_error)?;
-        rows.next().map_err(database_error)?.map(|row| read(&Row(row, &self.1))).transpose()
+        match &self.database {
+            Database::Sqlite(connection) => {
+                let mut statement = connection.prepare_cached(sql).map_err(database_error)?;
+                let mut rows = statement.query(bind(params)).map_err(database_error)?;
+                rows.next()
+                    .map_err(database_error)?
+                    .map(|row| read(&Row(Cells::Sqlite(row), &self.keys)))
+                    .transpose()
+            }
+            Database::Postgres(session) => {
+                session.query(sql, params)?.first().map(|cells| read(&self.row(cells))).transpose()
+            }
+        }
     }
 
     /// The first row of a query that always has one.
@@ -265,34 +306,19 @@ impl Connection {
     ) -> Result<T> {
         self.query_opt(sql, params, read)?.ok_or_else(|| Error::internal(format!("no row for: {sql}")))
     }
-}
 
-fn bind<'a>(params: Params<'a>) -> impl rusqlite::Params + 'a {
-    rusqlite::params_from_iter(params.iter().map(|param| match param.to_param() {
-        Cell::Null => ValueRef::Null,
-        Cell::Integer(number) => ValueRef::Integer(number),
-        Cell::Text(text) => ValueRef::Text(text.as_bytes()),
-        Cell::Blob(bytes) => ValueRef::Blob(bytes),
-    }))
-}
-
-/// Faults of the machine are transient, so that pipes wait for them to be mended. The rest are bugs.
-fn database_error(error: rusqlite::Error) -> Error {
-    use rusqlite::ErrorCode::*;
-    match error.sqlite_error_code() {
-        Some(
-            DatabaseBusy
-            | DatabaseLocked
-            | OutOfMemory
-            | ReadOnly
-            | SystemIoFailure
-            | DiskFull
-            | CannotOpen
-            | FileLockingProtocolFailed
-            | PermissionDenied,
-        ) => Error::io("use the catalog", error),
-        _ => Error::internal(format!("catalog: {error}")),
+    fn row<'a>(&'a self, cells: &'a [Option<OwnedCell>]) -> Row<'a> {
+        Row(Cells::Owned(cells), &self.keys)
     }
+}
+
+/// `?1, ?2` and so on.
+pub(crate) fn places(count: usize) -> String {
+    (1..=count).map(|place| format!("?{place}")).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn params(cells: &[impl ToParam]) -> Vec<&dyn ToParam> {
+    cells.iter().map(|cell| cell as _).collect()
 }
 
 /// Stores a type as a BIGINT.

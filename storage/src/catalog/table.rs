@@ -266,7 +266,7 @@ impl Transaction<'_> {
 
     /// Gives a new table the rows of a snapshot, with their ids. No file is copied.
     pub fn share_rows(&self, snapshot: &TableSnapshot, table_id: ObjectId) -> Result<()> {
-        self.execute(
+        self.send(
             "UPDATE table_heads SET (next_row_id, last_field_id) = \
              (SELECT next_row_id, last_field_id FROM table_heads source WHERE source.table_id = ?2) \
              WHERE table_id = ?1",
@@ -292,7 +292,7 @@ impl Transaction<'_> {
     pub(super) fn create_table_head(&self, table_id: ObjectId) -> Result<()> {
         let sql =
             "INSERT INTO table_heads (table_id, next_row_id, row_count, byte_count) VALUES (?1, 0, 0, 0)";
-        self.execute(sql, &[&table_id]).map(drop)
+        self.send(sql, &[&table_id])
     }
 
     pub(super) fn draw_row_ids(&self, table_id: ObjectId, rows: u64) -> Result<Range<u64>> {
@@ -308,12 +308,12 @@ impl Transaction<'_> {
         self.note_change(table_id);
         let sql = "UPDATE table_heads SET row_count = row_count + ?2, changed_version = ?3, changed_at = ?4 \
              WHERE table_id = ?1";
-        self.execute(sql, &[&table_id, &rows, &self.version(), &self.now()]).map(drop)
+        self.send(sql, &[&table_id, &rows, &self.version(), &self.now()])
     }
 
     pub(super) fn count_bytes(&self, table_id: ObjectId, bytes: i64) -> Result<()> {
         let sql = "UPDATE table_heads SET byte_count = byte_count + ?2 WHERE table_id = ?1";
-        self.execute(sql, &[&table_id, &bytes]).map(drop)
+        self.send(sql, &[&table_id, &bytes])
     }
 
     fn admit(&self, table_id: ObjectId, partitions: &[NewPartition]) -> Result<()> {
@@ -377,9 +377,9 @@ impl Transaction<'_> {
     fn record_partition(&self, table_id: ObjectId, partition: &Partition) -> Result<()> {
         if let Some(parquet) = &partition.uncommitted_bytes {
             let sql = "INSERT INTO inline_partitions (partition_id, parquet) VALUES (?1, ?2)";
-            self.execute(sql, &[&partition.id, &&*self.sealed_bytes(Sealed::InlinePartition, parquet)?])?;
+            self.send(sql, &[&partition.id, &&*self.sealed_bytes(Sealed::InlinePartition, parquet)?])?;
         }
-        self.execute(
+        self.send(
             "INSERT INTO partitions (id, table_id, added_version, origin, first_row_id, end_row_id, row_count, \
              byte_count, checksum, file_key, key_id, stats) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
             &[
@@ -397,6 +397,5 @@ impl Transaction<'_> {
 &self.sealed_json(Sealed::Statistics, &partition.stats)?,
             ],
         )
-        .map(drop)
     }
 }

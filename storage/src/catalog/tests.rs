@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
@@ -31,11 +31,21 @@ fn open() -> (TempDir, Arc<Store>) {
     (dir, store)
 }
 
-fn schema() -> TableSchema {
+fn embedded(dir: &Path) -> Result<Arc<Store>> {
+    Store::open_in(dir, None, None, &Default::default())
+}
+
+fn open_embedded() -> (TempDir, Arc<Store>) {
+    let dir = tempfile::tempdir().unwrap();
+    let store = embedded(dir.path()).unwrap();
+    (dir, store)
+}
+
+pub(crate) fn schema() -> TableSchema {
     TableSchema { columns: vec![Column::new(1, "N", SqlType::INTEGER)] }
 }
 
-fn new_object(kind: ObjectKind, parent: ObjectId, name: &str) -> NewObject {
+pub(crate) fn new_object(kind: ObjectKind, parent: ObjectId, name: &str) -> NewObject {
     NewObject::new(kind, parent, name, "OWNER", &schema()).unwrap()
 }
 
@@ -44,7 +54,7 @@ fn create(store: &Store, kind: ObjectKind, parent: ObjectId, name: &str) -> Obje
     store.commit(|tx| tx.replace_object(new)).wait().unwrap()
 }
 
-fn create_table(store: &Store) -> ObjectId {
+pub(crate) fn create_table(store: &Store) -> ObjectId {
     create(store, ObjectKind::Table, ObjectId::ACCOUNT, "T").id
 }
 
@@ -56,7 +66,7 @@ fn partitions(store: &Store, rows: u64) -> Vec<NewPartition> {
     writer.finish().unwrap()
 }
 
-fn file_partition(store: &Store) -> (Vec<NewPartition>, PathBuf) {
+pub(crate) fn file_partition(store: &Store) -> (Vec<NewPartition>, PathBuf) {
     let partitions = partitions(store, FILE_ROWS);
     let PartitionData::File(key) = &partitions[0].data else { panic!("expected a file") };
     let path = store.files().path(key);
@@ -119,7 +129,7 @@ fn a_rollback_by_the_database_fails_the_whole_group() {
     let changes = vec![
         create_database("A".into(), |_| Ok(())),
         create_database("B".into(), |tx| {
-            tx.execute("ROLLBACK", &[])?;
+            tx.connection()?.rollback()?;
             let _ = tx.create_object(new_object(ObjectKind::Database, ObjectId::ACCOUNT, "STRAY"));
             Ok(())
         }),
@@ -155,7 +165,7 @@ fn append_with_failing_commit(store: &Store) -> PathBuf {
 
 #[test]
 fn files_of_a_doubtful_commit_stay_until_its_outcome_is_known() {
-    let (dir, store) = open();
+    let (dir, store) = open_embedded();
     let path = append_with_failing_commit(&store);
     assert!(path.exists());
     create_table(&store);
@@ -164,7 +174,7 @@ fn files_of_a_doubtful_commit_stay_until_its_outcome_is_known() {
     let path = append_with_failing_commit(&store);
     drop(store);
     assert!(path.exists());
-    Store::open(dir.path()).unwrap();
+    embedded(dir.path()).unwrap();
     assert!(!path.exists(), "the next start settles it");
 }
 
@@ -185,13 +195,13 @@ fn the_sweep_spares_every_version() {
 
 #[test]
 fn a_lost_catalog_does_not_empty_the_tables() {
-    let (dir, store) = open();
+    let (dir, store) = open_embedded();
     let (table, (partitions, path)) = (create_table(&store), file_partition(&store));
     store.commit(move |tx| tx.append(table, partitions)).wait().unwrap();
     drop(store);
     fs::remove_file(dir.path().join("catalog.db")).unwrap();
     for _attempt in 0..2 {
-        assert!(Store::open(dir.path()).err().unwrap().message().contains("missing or empty"));
+        assert!(embedded(dir.path()).err().unwrap().message().contains("missing or empty"));
     }
     assert!(path.exists());
 }
@@ -207,7 +217,7 @@ fn a_second_server_is_refused_until_the_first_ends() {
 #[test]
 fn only_the_owner_can_read_the_data_folder() {
     let parent = tempfile::tempdir().unwrap();
-    let store = Store::open(parent.path().join("new/data")).unwrap();
+    let store = embedded(&parent.path().join("new/data")).unwrap();
     let mut paths: Vec<_> = fs::read_dir(store.dir()).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(paths.contains(&store.dir().join("catalog.db-wal")));
     paths.extend([store.dir().to_owned(), parent.path().join("new")]);

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::cipher::{Header, KeyId, is_sealed_text};
 use super::keys::Keys;
-use crate::catalog::sql::{OwnedCell, ToParam, to_json};
+use crate::catalog::sql::{OwnedCell, params, places, to_json};
 use crate::maintenance::Pace;
 use crate::{ObjectKind, Reader, Store, Transaction};
 
@@ -214,12 +214,4 @@ impl Store {
             pace()?;
         }
     }
-}
-
-fn places(count: usize) -> String {
-    (1..=count).map(|place| format!("?{place}")).collect::<Vec<_>>().join(", ")
-}
-
-fn params(cells: &[OwnedCell]) -> Vec<&dyn ToParam> {
-    cells.iter().map(|cell| cell as _).collect()
 }

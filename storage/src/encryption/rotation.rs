@@ -12,6 +12,7 @@ use parking_lot::MutexGuard;
 
 use super::cipher::{DataKey, KeyId};
 use super::columns::{Holds, Sealed};
+use crate::cluster::start::Gate;
 use crate::maintenance::Pace;
 use crate::partition::lease::encryption_key_of;
 use crate::partition::{NewPartition, PartitionData};
@@ -117,9 +118,10 @@ impl Store {
         self.changing_keys.lock()
     }
 
-    fn change_keys(&self) -> Result<MutexGuard<'_, ()>> {
+    /// Other nodes would neither learn of a new key, nor tell of their uncommitted files under an old one.
+    fn change_keys(&self) -> Result<(MutexGuard<'_, ()>, Option<Gate>)> {
         let busy = || Error::io("change the keys", "a re-encryption or a backup is under way");
-        self.changing_keys.try_lock().ok_or_else(busy)
+        Ok((self.changing_keys.try_lock().ok_or_else(busy)?, self.be_alone("A change of keys")?))
     }
 
     /// Makes the key that seals everything from now on.
@@ -217,7 +219,7 @@ impl Store {
             reader.query_one(sql, &[], |row| Ok((version, row.get(0)?, row.get(1)?)))
         })?;
         let Some((first, last)) = first.zip(last) else { return Ok(true) };
-        let seen = self.pins.oldest(version);
+        let seen = self.oldest_pin(version)?;
         if first <= seen {
             let release = self.commit(move |tx| {
                 let sql = "INSERT INTO garbage_files (file_key, byte_count) \

@@ -223,6 +223,12 @@ impl Unlocked {
         })
     }
 
+    /// Whether [`settle`](Self::settle) would change what a running server has read.
+    pub fn has_changes(&self, connection: &Connection) -> Result<bool> {
+        let encrypted = connection.encrypts_data()?;
+        Ok(self.is_changing || self.encrypt_data.is_some_and(|encrypts| encrypts != encrypted))
+    }
+
     /// Makes the first data key, or moves all of them to a new secret key. After an error the connection must
     /// be closed.
     pub fn settle(self, connection: &Connection) -> Result<(SecretKey, Arc<Keys>)> {
@@ -248,7 +254,7 @@ impl Unlocked {
         }
         let sql = "UPDATE encryption_state SET fingerprint = ?1, encrypts_data = ?2";
         connection.execute(sql, &[&secret_key.fingerprint(), &encrypts])?;
-        connection.run("COMMIT")?;
+        connection.commit()?;
         if is_changing {
             tracing::warn!(fingerprint = secret_key.fingerprint(), "the data folder has a new secret key");
         }

@@ -60,6 +60,7 @@ impl FileFacts {
 
 pub struct StageFiles {
     dir: PathBuf,
+    uploads_dir: PathBuf,
     keys: Arc<Keys>,
     names: RwLock<()>,
 }
@@ -120,10 +121,16 @@ impl Write for StageWriter {
 }
 
 impl StageFiles {
-    pub(crate) fn new(dir: PathBuf, keys: Arc<Keys>) -> Self {
+    pub(crate) fn new(dir: PathBuf, slot: Option<u64>, keys: Arc<Keys>) -> Self {
         // What a crash left of a copy.
         _ = fs::remove_file(dir.join(REWRITTEN_FILE));
-        Self { dir, keys, names: RwLock::new(()) }
+        let uploads_dir = dir.join(slot.map_or("uploads".to_owned(), |slot| format!("uploads-{slot}")));
+        Self { dir, uploads_dir, keys, names: RwLock::new(()) }
+    }
+
+    /// For files on their way in. It is beside the stages' folders, and no other node uses it.
+    pub fn uploads_dir(&self) -> &Path {
+        &self.uploads_dir
     }
 
     /// Hold it while a file gets or loses its name, so that neither a backup nor re-encryption misses that.

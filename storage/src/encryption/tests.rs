@@ -184,7 +184,7 @@ fn the_secrets_of_format_1_are_sealed_and_leave_no_trace() {
         fs::copy(dir.path().join(name), crashed.path().join(name)).unwrap();
     }
 
-    let store = Store::open(crashed.path()).unwrap();
+    let store = Store::open_in(crashed.path(), None, None, &KeySettings::default()).unwrap();
     for file in
         walkdir::WalkDir::new(crashed.path()).into_iter().flatten().filter(|file| file.path().is_file())
     {

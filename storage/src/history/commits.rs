@@ -59,7 +59,7 @@ impl Transaction<'_> {
         let previous: Option<Timestamp> = self.query_opt(sql, &[], |row| row.get(0))?;
         let time = previous.map_or(self.now(), |previous| previous.max(self.now()));
         let sql = "INSERT INTO commits (version, committed_at, query_id) VALUES (?1, ?2, ?3)";
-        self.execute(sql, &[&self.version(), &time, &query_id]).map(drop)
+        self.send(sql, &[&self.version(), &time, &query_id])
     }
 }
 

@@ -15,10 +15,11 @@ use super::manifest::{CATALOG_COPY, Listed, Manifest, NewFolder, copy};
 use super::{Inspection, Progress, failed, refusal};
 use crate::Reader;
 use crate::catalog::migrate;
-use crate::catalog::sql::Connection;
+use crate::catalog::sql::{Connection, Location};
+use crate::cluster;
 use crate::encryption::{FileFacts, KEY_FILE, KeySettings, Keys, present};
 use crate::partition::PartitionFiles;
-use crate::store::{CATALOG_FILE, STAGE_DIR, TABLE_DIR};
+use crate::store::{STAGE_DIR, TABLE_DIR};
 
 const DOWNLOADS: &str = "downloads";
 
@@ -48,7 +49,10 @@ impl Inspection {
         backup.copy_stages()?;
         let still = self.still_stages()?;
         let (taken_at, catalog) = (Timestamp::now(), to.join(CATALOG_COPY));
-        Connection::copy(&self.dir.join(CATALOG_FILE), &catalog)?;
+        match &self.catalog {
+            Location::File(file) => Connection::copy(file, &catalog)?,
+            server => cluster::copy_to_file(&server.open_reader()?, &catalog)?,
+        }
         backup.copy_stages()?;
         drop(still);
 

@@ -143,7 +143,7 @@ impl Inspection {
     /// A snapshot, with the keys that it has.
     fn unlocked_catalog(&self, key: &KeySettings) -> Result<(Reader, Arc<Keys>)> {
         let Reader { connection } = self.open_catalog()?;
-        connection.run("BEGIN")?;
+        connection.begin_read()?;
         if migrate::format_version(&connection)? != migrate::STEPS.len() as u64 {
             return Err(refusal(
                 "The catalog has an older format. Start the server once, to upgrade it.".to_owned(),

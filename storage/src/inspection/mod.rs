@@ -24,7 +24,9 @@ pub use manifest::Manifest;
 pub use restore::restore;
 
 use crate::catalog::migrate;
-use crate::catalog::sql::Connection;
+use crate::catalog::postgres::Address;
+use crate::catalog::sql::Location;
+use crate::cluster::{ClusterSettings, folder};
 use crate::partition::{Bucket, PartitionFiles};
 use crate::store::{CATALOG_FILE, STAGE_DIR, TABLE_DIR};
 use crate::{Reader, Store, ownership};
@@ -35,23 +37,38 @@ pub type Progress<'a> = dyn Fn(u64, u64) -> Result<()> + Sync + 'a;
 /// While it lives, no file of a partition is deleted.
 pub struct Inspection {
     dir: PathBuf,
+    catalog: Location,
     bucket: Option<Bucket>,
     _hold: File,
 }
 
 impl Inspection {
     /// `bucket` is the folder's store, if it has one.
-    pub fn begin(dir: &Path, bucket: Option<Bucket>) -> Result<Self> {
-        if !dir.join(CATALOG_FILE).try_exists().map_err(failed("open", dir))? {
-            return Err(refusal(format!("{} is no data folder: it has no {CATALOG_FILE}.", dir.display())));
-        }
+    pub fn begin(dir: &Path, cluster: Option<&ClusterSettings>, bucket: Option<Bucket>) -> Result<Self> {
+        let dir = cluster.and_then(|cluster| cluster.shared_dir.as_deref()).unwrap_or(dir);
+        let catalog = match cluster {
+            Some(cluster) => {
+                let catalog = Location::Postgres(Address::parse(&cluster.catalog)?);
+                folder::verify(&catalog.open_reader()?, dir).map(|()| catalog)?
+            }
+            None => {
+                folder::require_embedded(dir)?;
+                if !dir.join(CATALOG_FILE).try_exists().map_err(failed("open", dir))? {
+                    return Err(refusal(format!(
+                        "{} is no data folder: it has no {CATALOG_FILE}.",
+                        dir.display()
+                    )));
+                }
+                Location::File(dir.canonicalize().map_err(failed("open", dir))?.join(CATALOG_FILE))
+            }
+        };
         let (dir, tables) = (dir.canonicalize().map_err(failed("open", dir))?, dir.join(TABLE_DIR));
         let hold = File::open(&tables).and_then(|hold| hold.lock_shared().map(|()| hold));
-        Ok(Self { dir, bucket, _hold: hold.map_err(failed("open", &tables))? })
+        Ok(Self { dir, catalog, bucket, _hold: hold.map_err(failed("open", &tables))? })
     }
 
     fn open_catalog(&self) -> Result<Reader> {
-        let reader = Reader { connection: Connection::open_reader(&self.dir.join(CATALOG_FILE))? };
+        let reader = Reader { connection: self.catalog.open_reader()? };
         migrate::check_known(migrate::format_version(&reader.connection)?, migrate::STEPS)?;
         ownership::verify(&reader, self.bucket.as_ref())?;
         Ok(reader)
@@ -78,7 +95,7 @@ impl Store {
     /// Whether an inspection may have a snapshot from before now. One that begins later names no file that
     /// is garbage already.
     pub(crate) fn is_inspected(&self) -> bool {
-        let tables = File::open(self.dir().join(TABLE_DIR));
+        let tables = File::open(self.shared_dir().join(TABLE_DIR));
         tables.is_ok_and(|tables| matches!(tables.try_lock(), Err(TryLockError::WouldBlock)))
     }
 }

@@ -217,11 +217,10 @@ impl Reader {
 impl Transaction<'_> {
     /// Stores what has become of a recorded load.
     pub fn update_load(&self, load: &LoadRecord) -> Result<()> {
-        self.execute(
+        self.send(
             "UPDATE load_history SET record = ?2 WHERE mark = ?1",
             &[&load.mark, &self.sealed_json(Sealed::Load, load)?],
         )
-        .map(drop)
     }
 
     /// Adds entries to a table's history, giving each its mark and time.
@@ -240,7 +239,7 @@ impl Transaction<'_> {
             let is_file = is_loaded && record.is_of_file();
             let stored = self.sealed_json(Sealed::Load, record)?;
             self.note_event(Event::of_load(table, record, bytes, is_file));
-            self.execute(
+            self.send(
                 "INSERT INTO load_history
                  (mark, table_id, epoch, pipe_key, query_id, loaded_at, bytes_loaded, files_loaded, errors_seen, record)
                  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",

@@ -27,7 +27,7 @@ use crate::catalog::sql::{Json, to_json};
 use crate::{ObjectId, Reader, Transaction};
 
 /// Names a pipe across CREATE OR REPLACE.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PipeKey(pub i64);
 
 /// Whose memory a head belongs to.
@@ -139,7 +139,7 @@ impl Transaction<'_> {
     /// the one that its load started from.
     pub fn set_head(&self, scope: Scope, key: &FileKey, state: &FileState) -> Result<()> {
         let (kind, id) = scope.columns();
-        self.execute(
+        self.send(
             "INSERT INTO load_head (scope_kind, scope_id, file_key, generation, state, version)
              VALUES (?1, ?2, ?3, 1, ?4, ?5)
              ON CONFLICT (scope_kind, scope_id, file_key)
@@ -156,14 +156,14 @@ impl Transaction<'_> {
 
     /// Removes a dropped table's ledger. Its loads stay in the history until they are trimmed.
     pub(crate) fn drop_ledger(&self, table: ObjectId) -> Result<()> {
-        self.execute("DELETE FROM load_epoch WHERE table_id = ?1", &[&table])?;
+        self.send("DELETE FROM load_epoch WHERE table_id = ?1", &[&table])?;
         self.clear_rejects(table)?;
         self.delete_heads(Scope::Table(table))
     }
 
     fn delete_heads(&self, scope: Scope) -> Result<()> {
         let (kind, id) = scope.columns();
-        self.execute("DELETE FROM load_head WHERE scope_kind = ?1 AND scope_id = ?2", &[&kind, &id])?;
+        self.send("DELETE FROM load_head WHERE scope_kind = ?1 AND scope_id = ?2", &[&kind, &id])?;
         Ok(())
     }
 }

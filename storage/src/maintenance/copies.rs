@@ -76,25 +76,30 @@ impl Store {
     pub(super) fn meet_copies(&self) -> Result<Copies> {
         let Some(bucket) = self.files().bucket() else { return Ok(Copies::default()) };
         let mut copies = Copies::read(bucket)?;
-        let identity =
-            identity(&self.catalog_path()).map_err(|cause| Error::io("examine the catalog", cause))?;
+        // The nodes of a cluster are one copy, and write the same marker.
+        let (identity, run) = match &self.node {
+            Some(node) => (node.cluster.clone(), Uuid::nil()),
+            None => (
+                identity(&self.catalog_path()).map_err(|cause| Error::io("examine the catalog", cause))?,
+                self.run,
+            ),
+        };
         let (known, start) = self.read(|reader| {
             let sql = "SELECT id FROM store_copy WHERE catalog_identity = ?1";
             let known: Option<String> = reader.query_opt(sql, &[&identity], |row| row.get(0))?;
             Ok((known, reader.query_one("SELECT starts FROM catalog_format", &[], |row| row.get(0))?))
         })?;
         // The snapshot of a disk keeps every file's identity, and shows only by having started too.
-        let has_twin = |id: &String| {
-            copies.0.get(id).is_some_and(|marker| marker.run != self.run && marker.start >= start)
-        };
+        let has_twin =
+            |id: &String| copies.0.get(id).is_some_and(|marker| marker.run != run && marker.start >= start);
         let id = match known.filter(|id| !has_twin(id)) {
             Some(id) => id,
             None => self.become_new_copy(identity, &copies)?,
         };
         let marker = Marker {
-            folder: self.dir().display().to_string(),
+            folder: self.shared_dir().display().to_string(),
             start,
-            run: self.run,
+            run,
             inherited: self.read(|reader| reader.inherited_files(&id))?,
         };
         if copies.0.remove(&id).as_ref() != Some(&marker) {

@@ -70,7 +70,7 @@ impl Transaction<'_> {
 
     /// Deletes some of what was removed at or before the floor. False once there is nothing left.
     fn delete_below(&self, id: ObjectId, floor: u64) -> Result<bool> {
-        self.execute("DELETE FROM deleted_copies WHERE table_id = ?1 AND version <= ?2", &[&id, &floor])?;
+        self.send("DELETE FROM deleted_copies WHERE table_id = ?1 AND version <= ?2", &[&id, &floor])?;
         let deleted = self.execute(
             "DELETE FROM deletions WHERE table_id = ?1 AND version <= (SELECT MAX(version) FROM (
                SELECT version FROM deletions WHERE table_id = ?1 AND version <= ?2 ORDER BY version LIMIT ?3) AS oldest)",
@@ -101,8 +101,8 @@ impl Transaction<'_> {
                 Ok((row.get(0)?, row.get(1)?, row.get(2)?))
             })?;
         for (id, file_key, bytes) in &records {
-            self.execute("DELETE FROM partitions WHERE id = ?1", &[id])?;
-            self.execute("DELETE FROM deletion_vectors WHERE partition_id = ?1", &[id])?;
+            self.send("DELETE FROM partitions WHERE id = ?1", &[id])?;
+            self.send("DELETE FROM deletion_vectors WHERE partition_id = ?1", &[id])?;
             match file_key {
                 Some(key) => self.discard_file(table, *id, key, *bytes)?,
                 None => _ = self.execute("DELETE FROM inline_partitions WHERE partition_id = ?1", &[id])?,
@@ -113,9 +113,9 @@ impl Transaction<'_> {
 
     /// Forgets a dropped object whose rows are gone.
     fn delete_object(&self, id: ObjectId) -> Result<()> {
-        self.execute("DELETE FROM table_heads WHERE table_id = ?1", &[&id])?;
-        self.execute("DELETE FROM retained_files WHERE table_id = ?1", &[&id])?;
-        self.execute("DELETE FROM registry_refreshes WHERE owner_id = ?1", &[&id])?;
+        self.send("DELETE FROM table_heads WHERE table_id = ?1", &[&id])?;
+        self.send("DELETE FROM retained_files WHERE table_id = ?1", &[&id])?;
+        self.send("DELETE FROM registry_refreshes WHERE owner_id = ?1", &[&id])?;
         self.forget_object(id)
     }
 }

@@ -40,10 +40,13 @@ impl Transaction<'_> {
 
 impl Store {
     /// Gives new files a new lease, and revokes those under which nothing is being written. Those of an
-    /// earlier server are among them, as this one has the data folder's lock.
+    /// earlier server are among them, as this one has the data folder's lock. Those of other nodes are not.
     pub(crate) fn renew_lease(&self, copy: String) -> Result<()> {
-        let in_use = self.files().leases_in_use();
+        let (mut in_use, node) = (self.files().leases_in_use(), self.node.clone());
         let renewal = self.commit(move |tx| {
+            if let Some(node) = node {
+                in_use.extend(tx.hold_lease(&node, tx.version())?);
+            }
             for lease in tx.leases()?.difference(&in_use) {
                 tx.execute("DELETE FROM leases WHERE id = ?1", &[lease])?;
             }
@@ -52,6 +55,13 @@ impl Store {
         });
         self.files().write_under(Arc::new(Lease { id: renewal.wait()?, copy }));
         Ok(())
+    }
+
+    /// Also finds what was written under the present lease, from the next time on.
+    pub(super) fn sweep_thoroughly(&self) -> Result<()> {
+        self.meet_copies()?;
+        self.renew_lease(self.files().copy())?;
+        self.sweep()
     }
 
     /// Deletes the files that this data folder wrote under a revoked lease, and never committed.

@@ -138,8 +138,9 @@ impl Maintenance {
         self.last_failure.lock().clone()
     }
 
-    fn clean(&self, cleaning: &mut Cleaning, depth: Depth, pace: &mut Pace) -> Result<Reclaimed> {
-        let (store, now) = (&self.store, Timestamp::now());
+    /// Frees this node's own disk if it is pressed for space, and says whether it was.
+    fn relieve_disk(&self, depth: Depth) -> Result<bool> {
+        let store = &self.store;
         let is_low = store.files().disk_space()?.is_low();
         if !is_low {
             store.keep_ballast();
@@ -149,6 +150,17 @@ impl Maintenance {
             store.files().empty_cache();
             (self.empty_caches)();
         }
+        Ok(is_pressed)
+    }
+
+    /// What is left to do for a node while another cleans up.
+    fn clean_own(&self, depth: Depth) -> Result<()> {
+        self.relieve_disk(depth)?;
+        if depth >= Depth::Thorough { self.store.sweep_thoroughly() } else { Ok(()) }
+    }
+
+    fn clean(&self, cleaning: &mut Cleaning, depth: Depth, pace: &mut Pace) -> Result<Reclaimed> {
+        let (store, now, is_pressed) = (&self.store, Timestamp::now(), self.relieve_disk(depth)?);
         if let Some(retention) = self.policy.reject_retention {
             store.retire_old_rejects(now - retention, pace)?;
         }
@@ -169,9 +181,7 @@ impl Maintenance {
         // Last, so that an outage of the bucket holds up nothing else.
         bytes += store.delete_garbage(depth >= Depth::Thorough, pace)?;
         if depth >= Depth::Thorough {
-            store.meet_copies()?;
-            store.renew_lease(store.files().copy())?;
-            store.sweep()?;
+            store.sweep_thoroughly()?;
         }
         cleaning.version = store.read(|reader| reader.version())?;
         Ok(Reclaimed { bytes, is_held_up })
@@ -188,12 +198,14 @@ impl Maintenance {
                 return Ok(true);
             };
             let deadline = Instant::now() + if depth == Depth::Urgent { PATIENCE } else { Duration::ZERO };
-            while self.store.pins.oldest(version) < version && Instant::now() < deadline {
+            while self.store.oldest_pin(version)? < version {
+                if Instant::now() >= deadline {
+                    return Ok(false);
+                }
                 std::thread::sleep(PIN_POLL);
                 pace()?;
             }
-            let is_free = |_: &mut Decision| self.store.pins.oldest(version) >= version;
-            let Some(decision) = cleaning.undeleted.take_if(is_free) else { return Ok(false) };
+            let Some(decision) = cleaning.undeleted.take() else { return Ok(true) };
             let has_sequel = is_left_over || (depth == Depth::Urgent && decision.forgets_objects());
             self.store.expire(decision, pace)?;
             if !has_sequel {

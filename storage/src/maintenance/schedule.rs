@@ -12,6 +12,7 @@ use moulin_types::{Error, ErrorCode, Result};
 use super::compaction::Effort;
 use super::{Depth, Maintenance};
 use crate::ObjectId;
+use crate::cluster::Share;
 
 /// After each step, the thread rests this many times as long as the step took.
 const REST_FACTOR: u32 = 4;
@@ -75,6 +76,8 @@ struct Worker<'a> {
     maintenance: &'a Maintenance,
     throttle: Throttle<'a>,
     seen_version: u64,
+    /// As it was when that was seen.
+    share: Share,
     /// The tables to look at, and from when on.
     due: HashMap<ObjectId, Instant>,
     cleaned: Option<Instant>,
@@ -89,6 +92,7 @@ impl<'a> Worker<'a> {
             maintenance,
             throttle,
             seen_version: 0,
+            share: maintenance.store.share(),
             due: HashMap::new(),
             cleaned: None,
             cleaned_thoroughly: now,
@@ -102,6 +106,9 @@ impl<'a> Worker<'a> {
     }
 
     fn round(&mut self) {
+        if std::mem::replace(&mut self.share, self.maintenance.store.share()) != self.share {
+            self.seen_version = 0;
+        }
         let is_low = self.maintenance.store.files().disk_space().is_ok_and(|disk| disk.is_low());
         // Compaction takes space long before it gives any back.
         if !is_low {
@@ -121,6 +128,7 @@ impl<'a> Worker<'a> {
         })?;
         self.seen_version = version;
         changed.into_iter().for_each(|table| _ = self.due.entry(table).or_insert(now));
+        self.due.retain(|table, _| self.share.includes(format!("compaction {table}")));
         let tables: Vec<_> = self.due.extract_if(|_, due| *due <= now).map(|(table, _)| table).collect();
         for table in tables {
             let compacted = store.compact(table, Effort::Worthwhile, &mut || self.throttle.pace());
@@ -145,12 +153,15 @@ impl<'a> Worker<'a> {
         let is_thorough = self.cleaned_thoroughly.elapsed() >= policy.interval * THOROUGH_INTERVALS;
         let depth = if is_thorough { Depth::Thorough } else { Depth::Routine };
         let Some(mut cleaning) = cleaning.try_lock() else { return Ok(()) };
-        let cleaned = self.maintenance.clean(&mut cleaning, depth, &mut || self.throttle.pace());
+        let cleaned = match self.share.includes("clean-up") {
+            true => self.maintenance.clean(&mut cleaning, depth, &mut || self.throttle.pace()).map(drop),
+            false => self.maintenance.clean_own(depth),
+        };
         self.cleaned = Some(Instant::now());
         if is_thorough {
             self.cleaned_thoroughly = Instant::now();
         }
-        cleaned.map(drop)
+        cleaned
     }
 
     fn report(&self, outcome: Result<()>) {

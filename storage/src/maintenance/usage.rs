@@ -1,5 +1,6 @@
 //! What holds space. A file that clones share counts once, for the table that wrote it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::iter::Sum;
 use std::path::Path;
@@ -119,22 +120,20 @@ impl Store {
         })?;
         let other_copies =
             self.other_copies()?.0.into_iter().map(|(id, marker)| (id, marker.folder)).collect();
-        let entries = fs::read_dir(self.dir()).into_iter().flatten().flatten();
+        let dirs = BTreeSet::from([self.dir(), self.shared_dir()]);
+        let entries = dirs.into_iter().flat_map(fs::read_dir).flatten().flatten();
         let mut folders: Vec<_> = entries
             .filter(|entry| entry.path().is_dir() && entry.file_name() != crate::store::TABLE_DIR)
             .map(|entry| (entry.file_name().to_string_lossy().into_owned(), bytes_below(&entry.path())))
             .collect();
         folders.sort_unstable();
-        Ok(Usage {
-            tables,
-            shared_bytes,
-            other_copies,
-            catalog_bytes: ["db", "db-wal"]
-                .iter()
-                .map(|end| bytes_below(&self.catalog_path().with_extension(end)))
-                .sum(),
-            folders,
-        })
+        let catalog_bytes = match self.is_clustered() {
+            true => self.read(Reader::catalog_bytes)?,
+            false => {
+                ["db", "db-wal"].iter().map(|end| bytes_below(&self.catalog_path().with_extension(end))).sum()
+            }
+        };
+        Ok(Usage { tables, shared_bytes, other_copies, catalog_bytes, folders })
     }
 }
 

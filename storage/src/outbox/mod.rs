@@ -11,7 +11,7 @@ use uuid::Uuid;
 use crate::catalog::sql::Json;
 use crate::encryption::Sealed;
 use crate::ledger::PipeKey;
-use crate::{Reader, Transaction};
+use crate::{Reader, Topic, Transaction};
 
 const HISTORY_KEPT: SignedDuration = SignedDuration::from_hours(14 * 24);
 
@@ -132,6 +132,7 @@ impl Reader {
 impl Transaction<'_> {
     pub fn post_letter(&self, pipe: Option<PipeKey>, letter: &Letter) -> Result<()> {
         let Heading { id, integration, .. } = &letter.heading;
+        self.note(Topic::Letters);
         let sql =
             "INSERT INTO outbox (id, pipe_key, integration, letter, due_at) VALUES (?1, ?2, ?3, ?4, ?5)";
         self.execute(

@@ -12,9 +12,10 @@ use moulin_types::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::sql::{Json, Row, integer_cell};
+use crate::cluster::Share;
 use crate::encryption::Sealed;
 use crate::ledger::PipeKey;
-use crate::{ObjectId, Reader, Transaction};
+use crate::{ObjectId, Reader, Topic, Transaction};
 
 /// Why a file is queued. Of several causes, an entry keeps the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,7 +97,7 @@ impl Entry {
 macro_rules! select_entries {
     ($rest:literal) => {
         concat!(
-            "SELECT file_key, cause, finished, received_at, counter, attempts, observed, lane \
+            "SELECT file_key, cause, finished, received_at, counter, attempts, observed, lane, due_at \
              FROM pipe_entries WHERE pipe_key = ?1 ",
             $rest
         )
@@ -112,6 +113,12 @@ macro_rules! insert_entry {
             $on_conflict
         )
     };
+}
+
+impl Share {
+    pub fn includes_file(&self, pipe: PipeKey, key: &str) -> bool {
+        self.is_whole() || self.includes(format!("file {} {key}", pipe.0))
+    }
 }
 
 impl Reader {
@@ -140,6 +147,21 @@ impl Reader {
         let sql =
             select_entries!("AND lane = ?4 AND (due_at <= ?2 OR attempts = 0) ORDER BY due_at LIMIT ?3");
         self.query_rows(sql, &[&pipe.0, &now, &limit, &lane], Entry::from_row)
+    }
+
+    /// The first entries of those in a node's share, due or not, each with when it is due.
+    pub fn share_of_entries(
+        &self,
+        share: &Share,
+        pipe: PipeKey,
+        lane: Lane,
+        limit: u32,
+    ) -> Result<Vec<(Entry, Timestamp)>> {
+        let sql = select_entries!("AND lane = ?2 ORDER BY due_at");
+        self.query_some(sql, &[&pipe.0, &lane], limit.into(), |row| {
+            let entry = Entry::from_row(row)?;
+            share.includes_file(pipe, &entry.notice.key).then(|| Ok((entry, row.get(8)?))).transpose()
+        })
     }
 
     pub fn entry(&self, pipe: PipeKey, key: &str) -> Result<Option<Entry>> {
@@ -187,7 +209,7 @@ impl Transaction<'_> {
     pub fn assign_pipe_key(&self, pipe: ObjectId, replaced: Option<ObjectId>) -> Result<PipeKey> {
         let inherited = replaced.map(|replaced| self.pipe_key(replaced)).transpose()?.flatten();
         let key = inherited.unwrap_or(PipeKey(pipe.0.cast_signed()));
-        self.execute(
+        self.send(
             "INSERT INTO pipe_queues (pipe_key, pipe_id) VALUES (?1, ?2) \
              ON CONFLICT (pipe_key) DO UPDATE SET pipe_id = excluded.pipe_id",
             &[&key.0, &pipe],
@@ -202,7 +224,7 @@ impl Transaction<'_> {
             "DELETE FROM pipe_seen WHERE pipe_key = ?1",
             "DELETE FROM pipe_queues WHERE pipe_key = ?1",
         ] {
-            self.execute(sql, &[&pipe.0])?;
+            self.send(sql, &[&pipe.0])?;
         }
         self.forget_positions(pipe)?;
         self.forget_pipe_loads(pipe)
@@ -218,6 +240,7 @@ impl Transaction<'_> {
              due_at = CASE WHEN pipe_entries.attempts = 0 THEN pipe_entries.due_at ELSE excluded.due_at END, \
              attempts = 0, observed = NULL"
         );
+        self.note(Topic::Queue(pipe));
         self.insert_entry(sql, pipe, notice, notice.received_at, 0, None)
     }
 
@@ -225,7 +248,7 @@ impl Transaction<'_> {
     pub fn dequeue(&self, pipe: PipeKey, entry: &Entry) -> Result<()> {
         let Some(counter) = entry.counter else { return Ok(()) };
         let sql = "DELETE FROM pipe_entries WHERE pipe_key = ?1 AND file_key = ?2 AND counter = ?3";
-        self.execute(sql, &[&pipe.0, &entry.notice.key, &counter]).map(drop)
+        self.send(sql, &[&pipe.0, &entry.notice.key, &counter])
     }
 
     /// Leaves the entry in the queue as it is, or puts it there.
@@ -252,33 +275,32 @@ impl Transaction<'_> {
                 observed,
             );
         };
-        self.execute(
+        self.send(
             "UPDATE pipe_entries SET due_at = ?4, attempts = ?5, observed = ?6 \
              WHERE pipe_key = ?1 AND file_key = ?2 AND counter = ?3",
             &[&pipe.0, &entry.notice.key, &counter, &until, &attempts, &observed],
         )
-        .map(drop)
     }
 
     pub fn add_to_baseline(&self, pipe: PipeKey, stamp: &str) -> Result<()> {
         let sql = "INSERT INTO pipe_baseline (pipe_key, stamp) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-        self.execute(sql, &[&pipe.0, &stamp]).map(drop)
+        self.send(sql, &[&pipe.0, &stamp])
     }
 
     pub fn set_baseline_cutoff(&self, pipe: PipeKey, cutoff: Option<Timestamp>) -> Result<()> {
         let sql = "UPDATE pipe_queues SET baseline_cutoff = ?2 WHERE pipe_key = ?1";
-        self.execute(sql, &[&pipe.0, &cutoff]).map(drop)
+        self.send(sql, &[&pipe.0, &cutoff])
     }
 
     pub fn set_last_failure(&self, pipe: PipeKey, failure: &LastFailure) -> Result<()> {
         let sql = "UPDATE pipe_queues SET last_failure = ?2 WHERE pipe_key = ?1";
-        self.execute(sql, &[&pipe.0, &self.sealed_json(Sealed::PipeFailure, failure)?]).map(drop)
+        self.send(sql, &[&pipe.0, &self.sealed_json(Sealed::PipeFailure, failure)?])
     }
 
     pub fn mark_seen(&self, pipe: PipeKey, url: &str, stamp: &str) -> Result<()> {
         let sql = "INSERT INTO pipe_seen (pipe_key, url, stamp) VALUES (?1, ?2, ?3) \
                    ON CONFLICT (pipe_key, url) DO UPDATE SET stamp = excluded.stamp";
-        self.execute(sql, &[&pipe.0, &url, &stamp]).map(drop)
+        self.send(sql, &[&pipe.0, &url, &stamp])
     }
 
     fn insert_entry(
@@ -293,10 +315,9 @@ impl Transaction<'_> {
         // An entry that is removed and made again must not repeat a counter that the other lane has read.
         let counter = self.version() << 20;
         let Notice { key, cause, lane, finished, received_at } = notice;
-        self.execute(
+        self.send(
             sql,
             &[&pipe.0, key, cause, finished, received_at, &due_at, &attempts, &observed, lane, &counter],
         )
-        .map(drop)
     }
 }

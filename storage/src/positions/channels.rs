@@ -50,7 +50,7 @@ impl Transaction<'_> {
     pub fn set_channel(&self, pipe: PipeKey, name: &str, channel: &Channel) -> Result<()> {
         let sql = "INSERT INTO channels (pipe_key, name, state) VALUES (?1, ?2, ?3) \
                    ON CONFLICT (pipe_key, name) DO UPDATE SET state = ?3";
-        self.execute(sql, &[&pipe.0, &name, &self.sealed_json(Sealed::Channel, channel)?]).map(drop)
+        self.send(sql, &[&pipe.0, &name, &self.sealed_json(Sealed::Channel, channel)?])
     }
 
     /// Whether there was such a channel.

@@ -7,7 +7,7 @@ use moulin_types::Result;
 
 use crate::catalog::sql::integer_cell;
 use crate::ledger::PipeKey;
-use crate::{Reader, Transaction};
+use crate::{Reader, Topic, Transaction};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TopicPartition {
@@ -57,9 +57,14 @@ impl Reader {
 }
 
 impl Transaction<'_> {
+    /// The fence of the offsets that this commit sets.
+    pub fn fence(&self) -> Fence {
+        Fence(self.version())
+    }
+
     /// Takes all of the pipe's partitions from whoever was reading them.
     pub fn claim_offsets(&self, pipe: PipeKey) -> Result<Fence> {
-        let fence = Fence(self.version());
+        let fence = self.fence();
         self.execute("UPDATE kafka_offsets SET fence = ?2 WHERE pipe_key = ?1", &[&pipe.0, &fence])?;
         Ok(fence)
     }
@@ -75,6 +80,7 @@ impl Transaction<'_> {
         let sql = "INSERT INTO kafka_offsets (pipe_key, topic, partition_number, topic_id, next_offset, fence) \
                    VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (pipe_key, topic, partition_number) \
                    DO UPDATE SET topic_id = ?4, next_offset = ?5, fence = ?6, fault = NULL";
+        self.note(Topic::Queue(pipe));
         self.execute(sql, &[&pipe.0, &at.topic, &at.partition, &topic_id, &next, &self.version()]).map(drop)
     }
 

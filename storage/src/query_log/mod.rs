@@ -133,13 +133,12 @@ impl Transaction<'_> {
             let QueryRecord { id, ended_at, session_id, user, warehouse, .. } = record;
             let json = self.sealed_json(Sealed::Query, record)?;
             position += json.len() as u64 + ROW_BYTES;
-            self.execute(
+            self.send(
                 "INSERT INTO query_log (position, query_id, ended_at, session_id, user_name, warehouse, record)
                  SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7 WHERE NOT EXISTS (SELECT 1 FROM query_log WHERE query_id = ?2)",
                 &[&position, &id.to_string(), ended_at, session_id, user, warehouse, &json],
             )?;
         }
-        self.execute("DELETE FROM query_log WHERE position <= ?1", &[&position.saturating_sub(bytes_max)])
-            .map(drop)
+        self.send("DELETE FROM query_log WHERE position <= ?1", &[&position.saturating_sub(bytes_max)])
     }
 }

@@ -86,7 +86,7 @@ impl Transaction<'_> {
     /// no longer has the entry that it replaces.
     pub fn register_files(&self, owner: ObjectId, changes: &[FileChange]) -> Result<Vec<bool>> {
         self.object(owner)?.ok_or_else(|| Error::not_found("Object", owner))?;
-        self.execute(
+        self.send(
             "INSERT INTO registry_refreshes (owner_id, refreshed_at) VALUES (?1, ?2) \
              ON CONFLICT (owner_id) DO UPDATE SET refreshed_at = ?2",
             &[&owner, &self.now()],
@@ -111,7 +111,7 @@ impl Transaction<'_> {
             self.note_change(owner);
         }
         if let Some(entry) = entry.as_ref().filter(|_| is_current) {
-            self.execute(
+            self.send(
                 "INSERT INTO registered_files (owner_id, file_key, added_version, registered_at, facts) \
                  VALUES (?1, ?2, ?3, ?4, ?5)",
                 &[&owner, key, &self.version(), &self.now(), &to_json(entry)?],

@@ -15,7 +15,7 @@ pub use runs::{GraphRun, Origin, RunState, TaskRun};
 
 use crate::catalog::sql::{Json, Row};
 use crate::encryption::Sealed;
-use crate::{ObjectId, ObjectKind, Reader, Transaction};
+use crate::{ObjectId, ObjectKind, Reader, Topic, Transaction};
 
 /// Apart from the task's object, because a run is no change of schema, and a clone starts afresh.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -103,13 +103,13 @@ impl Reader {
 
 impl Transaction<'_> {
     pub fn set_task_state(&self, task: ObjectId, state: &TaskState) -> Result<()> {
+        self.note(Topic::Tasks);
         let sql = "INSERT INTO task_states (task_id, next_due, triggered, record) VALUES (?1, ?2, ?3, ?4) \
                    ON CONFLICT (task_id) DO UPDATE SET next_due = ?2, triggered = ?3, record = ?4";
-        self.execute(
+        self.send(
             sql,
             &[&task, &state.next_due, &state.triggered, &self.sealed_json(Sealed::TaskState, state)?],
         )
-        .map(drop)
     }
 
     /// Does nothing unless the task is started.
@@ -127,6 +127,6 @@ impl Transaction<'_> {
 
     pub fn add_graph_version(&self, root: ObjectId, version: u64, graph: &impl Serialize) -> Result<()> {
         let sql = "INSERT INTO graph_versions (root_id, version, graph) VALUES (?1, ?2, ?3)";
-        self.execute(sql, &[&root, &version, &self.sealed_json(Sealed::Graph, graph)?]).map(drop)
+        self.send(sql, &[&root, &version, &self.sealed_json(Sealed::Graph, graph)?])
     }
 }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{RunGroup, record};
 use crate::encryption::Sealed;
 use crate::tally::Event;
-use crate::{ObjectId, Reader, Transaction};
+use crate::{ObjectId, Reader, Topic, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RunState {
@@ -178,6 +178,7 @@ impl Transaction<'_> {
     }
 
     pub fn set_graph_run(&self, run: &GraphRun) -> Result<()> {
+        self.note(Topic::Tasks);
         let sql = "INSERT INTO graph_runs (id, root_id, serial, version, group_id, is_alert, database_name, \
                    schema_name, folded_name, state, completed_at, record) \
                    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) \

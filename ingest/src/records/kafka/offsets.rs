@@ -3,6 +3,7 @@
 use moulin_engine::StatementContext;
 use moulin_sql::OffsetTarget;
 use moulin_storage::Transaction;
+use moulin_storage::cluster::Share;
 use moulin_storage::ledger::PipeKey;
 use moulin_storage::positions::{Fence, TopicPartition};
 use moulin_types::{Error, ErrorCode, Result, TimestampKind, parse};
@@ -89,10 +90,10 @@ impl Placement {
     }
 }
 
-/// Fences every other reader, and gives the offsets to read from. `earliest` is for new partitions.
+/// Fences every other reader of this node's share of the partitions, and gives the offsets to read from. `earliest` is for new partitions.
 pub(super) fn claim(
     tx: &Transaction,
-    pipe: PipeKey,
+    (pipe, share): (PipeKey, &Share),
     topics: &Topics,
     earliest: &Offsets,
 ) -> Result<(Fence, Offsets)> {
@@ -110,11 +111,14 @@ pub(super) fn claim(
                 .get(&at)
                 .ok_or_else(|| Error::io("start reading", format_args!("{at} has no offsets")))?,
         };
+        if !share.includes(format!("partition {} {} {}", pipe.0, at.topic, at.partition)) {
+            continue;
+        }
         // This also records the id of a topic whose brokers have only now begun to give one.
         set(tx, pipe, topics, &at, next)?;
         offsets.insert(at, next);
     }
-    Ok((tx.claim_offsets(pipe)?, offsets))
+    Ok((if share.is_whole() { tx.claim_offsets(pipe)? } else { tx.fence() }, offsets))
 }
 
 fn set(tx: &Transaction, pipe: PipeKey, topics: &Topics, at: &TopicPartition, next: u64) -> Result<()> {

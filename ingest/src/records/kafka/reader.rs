@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use moulin_storage::cluster::Share;
 use moulin_storage::positions::Fence;
 use moulin_types::{Error, ErrorCode, Result};
 use parking_lot::Mutex;
@@ -48,6 +49,7 @@ struct Claim {
     made_at: Instant,
     /// When the cluster was last asked, and had these very topics.
     confirmed_at: Instant,
+    share: Share,
     fence: Fence,
     offsets: Offsets,
 }
@@ -127,12 +129,18 @@ impl Reader<'_> {
         let new = partitions(&topics).filter(|at| !stored.contains_key(at));
         let earliest = self.cluster.offsets_at(new, Offset::Beginning)?;
         let (pipe, claimed) = (Arc::clone(self.pipe), topics.clone());
+        let share = context.store().share();
+        let own = share.clone();
         let commit = context.store().commit(move |tx| {
             // A dropped pipe must leave no offsets behind, and a replaced one must not fence its successor.
-            if pipe.is_running(tx)? { offsets::claim(tx, key, &claimed, &earliest) } else { Err(overtaken()) }
+            if pipe.is_running(tx)? {
+                offsets::claim(tx, (key, &own), &claimed, &earliest)
+            } else {
+                Err(overtaken())
+            }
         });
         let (fence, offsets) = commit.wait()?;
-        Ok(Claim { topics, made_at: Instant::now(), confirmed_at, fence, offsets })
+        Ok(Claim { topics, made_at: Instant::now(), confirmed_at, share, fence, offsets })
     }
 
     fn goes_on(&self, claim: &Claim) -> Result<bool> {
@@ -148,6 +156,7 @@ impl Reader<'_> {
         self.pipe.context().store().read(|reader| {
             let stored = reader.offsets(self.pipe.reference().key)?;
             Ok(!self.pipe.stop().is_cancelled()
+                && self.pipe.context().store().share() == claim.share
                 && self.pipe.is_running(reader)?
                 && self.has_same_integration()?
                 && claim
