@@ -28,10 +28,20 @@ pub fn digit_count(unscaled: i128) -> u8 {
     unscaled.unsigned_abs().checked_ilog10().map_or(1, |log| log as u8 + 1)
 }
 
+/// The quotient and the remainder, by one instruction where that can do it.
+#[inline]
+pub fn divide(dividend: i128, divisor: i128) -> (i128, i128) {
+    match (i64::try_from(dividend), i64::try_from(divisor)) {
+        (Ok(dividend), Ok(divisor @ 1..)) => ((dividend / divisor).into(), (dividend % divisor).into()),
+        _ => (dividend / divisor, dividend % divisor),
+    }
+}
+
 /// Rounded division by a divisor that is not zero.
 #[inline]
 pub fn divide_rounded(dividend: i128, divisor: i128) -> i128 {
-    let (quotient, remainder) = (dividend / divisor, (dividend % divisor).unsigned_abs());
+    let (quotient, remainder) = divide(dividend, divisor);
+    let remainder = remainder.unsigned_abs();
     if remainder >= divisor.unsigned_abs() - remainder {
         quotient + dividend.signum() * divisor.signum()
     } else {
@@ -103,7 +113,10 @@ pub fn from_float_exactly(float: f64, scale: u8) -> Option<i128> {
 /// Appends the number with exactly `scale` decimals.
 pub fn write(out: &mut String, unscaled: i128, scale: u8) {
     let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(unscaled.unsigned_abs());
+    let digits = match u64::try_from(unscaled.unsigned_abs()) {
+        Ok(small) => buffer.format(small),
+        Err(_) => buffer.format(unscaled.unsigned_abs()),
+    };
     let scale = usize::from(scale);
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
     if unscaled < 0 {

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Int64Type};
 use super::scalar::{convert, number_within};
 use super::{CastMode, describe, fits_length};
 use crate::variant::VariantColumn;
-use crate::{ColumnBuilder, Form, Result, SqlType, TextFormats, Value, ValueFault, decimal, form};
+use crate::{ColumnBuilder, Form, Result, SqlType, TextFormats, Value, ValueFault, decimal, form, format};
 
 /// The result is in `to_form`, which may be narrow only if every converted value fits that.
 pub fn cast_array(
@@ -87,13 +87,24 @@ fn row_by_row(
     let mut builder = ColumnBuilder::new(to, formats, array.len());
     let texts = array.as_string_view_opt().filter(|_| !to.is_semi_structured());
     let variants = from.is_semi_structured().then(|| VariantColumn::new(array));
-    let append = |builder: &mut ColumnBuilder, row| -> Result<(), ValueFault> {
+    let (prints, mut text) =
+        (matches!(to, SqlType::Varchar { .. }) && !matches!(from, SqlType::Binary { .. }), String::new());
+    let narrow = array.as_primitive_opt::<Int64Type>();
+    let mut append = |builder: &mut ColumnBuilder, row| -> Result<(), ValueFault> {
         if array.is_null(row) {
             builder.append_null();
         } else if let Some(texts) = texts {
             builder.append_str(texts.value(row))?;
         } else if let Some(variant) = variants.as_ref().and_then(|variants| variants.get(row)) {
             builder.append_variant(variant)?;
+        } else if prints {
+            let value = narrow.map_or_else(
+                || Value::at(from, array, row),
+                |numbers| Value::Number(numbers.value(row).into()),
+            );
+            text.clear();
+            format::write_value(&mut text, from, &value, formats);
+            builder.append_str(&text)?;
         } else {
             builder.append_value(&convert(&Value::at(from, array, row), from, to, formats)?);
         }

@@ -120,6 +120,9 @@ fn round(call: &mut Call, divide: fn(i128, i128) -> i128, to_integer: fn(f64) ->
 }
 
 fn round_float(value: f64, decimals: i64, to_integer: fn(f64) -> f64) -> f64 {
+    if decimals == 0 {
+        return to_integer(value);
+    }
     let digits = decimals.unsigned_abs().min(308);
     let exact = POWERS_OF_TEN.get(digits as usize).map(|power| *power as f64);
     let factor = exact.unwrap_or_else(|| 10_f64.powi(digits as i32));

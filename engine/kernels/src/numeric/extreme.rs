@@ -36,6 +36,10 @@ fn extreme(call: &mut Call) -> Result<Kernel> {
             (0..row.len()).filter(|arg| if ignores_nulls { !row.is_null(*arg) } else { !row.has_null() });
         let best = candidates
             .reduce(|best, arg| if compare(row, arg, best, &mut out.scratch) == wanted { arg } else { best });
-        best.map_or(Ok(()), |best| out.value(&row.value(best)))
+        best.map_or(Ok(()), |best| match result {
+            SqlType::Number { .. } => out.number(row.number(best)),
+            SqlType::Float => out.float(row.float(best)),
+            _ => out.value(&row.value(best)),
+        })
     })
 }

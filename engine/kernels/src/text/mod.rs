@@ -32,7 +32,7 @@ impl<'a> Units<'a> {
     }
 
     fn len(self) -> usize {
-        if self.is_text {
+        if self.is_text && !self.bytes.is_ascii() {
             self.bytes.iter().filter(|byte| starts_character(**byte)).count()
         } else {
             self.bytes.len()

@@ -97,7 +97,7 @@ impl Aggregator<'_> {
         let range = value.range.union(Range::only(0)).times(self.rows);
         let limit = Range::of_type(sql_type);
         if range.within(limit) {
-            let value = if range.form() == Form::Wide { value.widen() } else { value };
+            let value = if range.form() == Form::Wide { value.widen_for_kernel() } else { value };
             return Lowered {
                 expr: self.call(sum_udaf(), value.expr, distinct),
                 sql_type,

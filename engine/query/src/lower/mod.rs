@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod conceal;
+mod daily;
 mod fold;
 mod key;
 mod like;

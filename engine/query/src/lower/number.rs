@@ -7,7 +7,7 @@ use arrow::compute::kernels::arity::try_binary;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type, i256};
 use arrow::error::ArrowError;
 use datafusion::logical_expr::{Expr, lit};
-use moulin_types::decimal::{POWERS_OF_TEN, divide_rounded, fits_precision, pow10};
+use moulin_types::decimal::{POWERS_OF_TEN, divide, divide_rounded, fits_precision, pow10};
 use moulin_types::form::{WIDE, wide_array};
 use moulin_types::{Error, ErrorCode, Form, Result, SqlType};
 
@@ -188,7 +188,7 @@ impl Exact {
                 Some(divide_rounded(left.checked_mul(right)?, pow10(self.rounded_digits)))
             }
             Arithmetic::Divide => Some(divide_rounded(left, right)),
-            Arithmetic::Modulo => left.checked_rem(right),
+            Arithmetic::Modulo => Some(divide(left, right).1),
         }
     }
 

@@ -409,6 +409,13 @@ impl Lowering<'_> {
         for (id, value) in keys {
             let value = lower(value, &input.columns)?;
             let output = match key::canonical(&value) {
+                // A join's keys reach the scan beneath an aggregation only through a column that keeps its name.
+                None if matches!(value.expr, Expr::Column(_)) => {
+                    if !groups.exprs.contains(&value.expr) {
+                        groups.exprs.push(value.expr.clone());
+                    }
+                    value
+                }
                 None => Lowered { expr: groups.add(value.expr), ..value },
                 Some(key) if value.sql_type == SqlType::Float => {
                     value.with_expr(key::float_from_key(groups.add(key)))

@@ -19,6 +19,7 @@ use moulin_types::form::to_form;
 use moulin_types::{Error, Form, Result, Rows, SqlType, TextFormats, TimestampKind, Value};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::daily::Daily;
 use super::value::{Lowered, arrow_type};
 use super::{key, like, number, udf};
 use crate::error::from_datafusion;
@@ -197,8 +198,13 @@ fn call(kernel: &Kernel, args: Vec<Lowered>, sql_type: SqlType) -> Lowered {
         _ => sql_type.safe_form(),
     };
     let takes_narrow = matches!(kernel.forms, Forms::Either(_));
-    let args = args.into_iter().map(|arg| if takes_narrow { arg } else { arg.widen() }.expr).collect();
-    let compute = move |args: &[ArrayRef]| to_form(sql_type, &compute(args)?, form);
+    // Only built-in functions take either form, and one of the user's must not see days that no row has.
+    let daily = Daily::of(&args).filter(|_| takes_narrow);
+    let args =
+        args.into_iter().map(|arg| if takes_narrow { arg } else { arg.widen_for_kernel() }.expr).collect();
+    let compute = move |args: &[ArrayRef]| {
+        Daily::apply(daily.as_ref(), args, &|args| to_form(sql_type, &compute(args)?, form))
+    };
     let volatility =
         if kernel.forms == Forms::Volatile { Volatility::Volatile } else { Volatility::Immutable };
     let expr = udf::call_with(volatility, &kernel.label, args, arrow_type(sql_type, form), compute);
@@ -229,7 +235,10 @@ fn cast(value: Lowered, to: SqlType, mode: CastMode, formats: &Arc<TextFormats>)
     // Functions such as TO_DATE cast under formats of their own.
     let label = format!("cast {from} to {to} {mode:?} {:x}", digest(formats));
     let formats = Arc::clone(formats);
-    let compute = move |args: &[ArrayRef]| cast_array(&args[0], from, to, form, &formats, mode);
+    let daily = Daily::of(std::slice::from_ref(&value));
+    let compute = move |args: &[ArrayRef]| {
+        Daily::apply(daily.as_ref(), args, &|args| cast_array(&args[0], from, to, form, &formats, mode))
+    };
     Ok(Lowered::new(udf::call(label, vec![value.expr], arrow_type(to, form), compute), to, form))
 }
 

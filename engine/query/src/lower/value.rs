@@ -124,17 +124,24 @@ impl Lowered {
         arrow_type(self.sql_type, self.form)
     }
 
+    /// A number is cast, which DataFusion sees through when it prunes.
     pub(super) fn widen(self) -> Self {
+        match (self.sql_type, self.form) {
+            (SqlType::Number { .. }, Form::Narrow) => {
+                Self { expr: cast(self.expr, WIDE), form: Form::Wide, ..self }
+            }
+            _ => self.widen_for_kernel(),
+        }
+    }
+
+    /// Several times quicker than a cast, which checks every value's digits.
+    pub(super) fn widen_for_kernel(self) -> Self {
         let sql_type = self.sql_type;
         if self.form == Form::Wide || !sql_type.has_two_forms() {
             return self;
         }
-        let expr = match sql_type {
-            SqlType::Number { .. } => cast(self.expr, WIDE),
-            _ => {
-                udf::call("widen", vec![self.expr], WIDE, move |args| to_form(sql_type, &args[0], Form::Wide))
-            }
-        };
+        let expr =
+            udf::call("widen", vec![self.expr], WIDE, move |args| to_form(sql_type, &args[0], Form::Wide));
         Self { expr, form: Form::Wide, ..self }
     }
 
