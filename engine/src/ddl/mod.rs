@@ -27,8 +27,8 @@ use moulin_storage::{
 use moulin_types::{Error, ErrorCode, ObjectName, Options, Result, quote_identifier};
 use serde::Serialize;
 
-pub(crate) use show::yes_no;
 pub use show::{Listed, dated_text_columns, text_columns};
+pub(crate) use show::{is_in_account, yes_no};
 pub use table::TableProperties;
 
 use crate::{Outcome, StatementContext, StatementKind};

@@ -40,6 +40,12 @@ pub fn dated_text_columns<'a>(names: &[&'a str]) -> Vec<(&'a str, SqlType)> {
     [vec![("created_on", SqlType::TIMESTAMP_LTZ)], text_columns(names)].concat()
 }
 
+/// Whether no database holds objects of the kind.
+pub(crate) fn is_in_account(kind: ObjectKind) -> bool {
+    use ObjectKind::{Database, Integration, NetworkPolicy, ResourceMonitor, Role, User, Warehouse};
+    matches!(kind, Database | Integration | NetworkPolicy | ResourceMonitor | Role | User | Warehouse)
+}
+
 pub(crate) fn yes_no(flag: bool) -> Value {
     if flag { "Y" } else { "N" }.into()
 }
@@ -137,16 +143,7 @@ impl StatementContext {
         let shown = |objects| retained(objects, |object| Ok(with_unseen || self.finds(reader, object)?));
         let entered = |objects| retained(objects, |object| Ok(with_unseen || self.enters(reader, object)?));
         let kind = kinds[0];
-        if matches!(
-            kind,
-            ObjectKind::Database
-                | ObjectKind::Integration
-                | ObjectKind::Role
-                | ObjectKind::User
-                | ObjectKind::NetworkPolicy
-                | ObjectKind::Warehouse
-                | ObjectKind::ResourceMonitor
-        ) {
+        if is_in_account(kind) {
             let (None | Some(ShowScope::Account)) = scope else { return Err(self.bad_scope()) };
             let objects = shown(reader.list(kind, ObjectId::ACCOUNT)?)?.into_iter();
             return Ok(objects.map(|object| Listed { object, database: None, schema: None }).collect());

@@ -58,7 +58,7 @@ impl ViewScope<'_> {
     pub fn objects(&self, kind: ObjectKind) -> Result<Vec<Listed>> {
         let scope = match &self.database {
             None => return self.context.list_whole_account(self.reader, kind),
-            Some(_) if Privilege::OF_ACCOUNT.contains(&Privilege::Create(kind)) => ShowScope::Account,
+            Some(_) if crate::ddl::is_in_account(kind) => ShowScope::Account,
             Some(database) => ShowScope::Database(Some(database.name.clone())),
         };
         self.context.list_in_scope(self.reader, &[kind], Some(&scope))
