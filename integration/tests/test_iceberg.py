@@ -9,6 +9,7 @@ from collections import Counter
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import requests
@@ -174,6 +175,24 @@ def test_a_table_reads_as_select_after_any_changes(catalog, client, inbox, seed)
     for change in dice.sample(changes, len(changes)):
         client.run(change())
         assert_equal_to_select(catalog, client)
+
+
+@pytest.mark.parametrize("page_version", ["1.0", "2.0"])
+def test_pages_adopted_from_a_parquet_file_read_as_written(catalog, client, inbox, page_version):
+    dice = random.Random(1)
+    # A smaller file would be encoded again.
+    rows = [(i, i % 7 / 4, dice.randbytes(25).hex() + "é" * 250 if i % 9 else None) for i in range(60_000)]
+    source = pa.table(list(zip(*rows, strict=True)), names=["i", "f", "note"])
+    pq.write_table(source, inbox / "a.parquet", use_dictionary=False, data_page_version=page_version)
+    client.run(
+        "CREATE TABLE t (i INT, f FLOAT, note VARCHAR)",
+        f"CREATE STAGE s URL = 'file://{inbox}/'",
+        "COPY INTO t FROM @s FILE_FORMAT = (TYPE = PARQUET) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
+    )
+    table = catalog.load_table("PUBLIC.T")
+    served = [pq.read_metadata(io.BytesIO(fetch(table, url).content)) for url in data_urls(table)]
+    assert any("PLAIN" in file.row_group(0).column(2).encodings for file in served)
+    assert read(table) == bag(rows)
 
 
 def test_an_empty_a_truncated_and_a_cloned_table(catalog, client):
