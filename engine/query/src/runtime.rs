@@ -276,8 +276,8 @@ impl Plan {
         has_sent: &mut bool,
     ) -> Result<(), DataFusionError> {
         let started = Instant::now();
-        let physical =
-            interruptible(scan::share_join_keys(session.create_physical_plan(&self.logical).await?)?, stop)?;
+        let physical = scan::stop_filters_at_limits(session.create_physical_plan(&self.logical).await?)?;
+        let physical = interruptible(scan::share_join_keys(physical)?, stop)?;
         self.profile.add_planning(started.elapsed());
         let _step = self.profile.watch(&physical);
         let memory_pool = Arc::new(QueryMemory::new(self.memory.clone()));

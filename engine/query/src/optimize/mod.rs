@@ -34,6 +34,9 @@ const SHARED_BUILD_ROWS_MAX: f64 = 4e6;
 pub(crate) fn session(mut config: SessionConfig, use_statistics: bool) -> SessionStateBuilder {
     let options = config.options_mut();
     options.optimizer.join_reordering = false;
+    // The filter that MIN and MAX hand their scan leaves out a call on an expression, and one that has seen only NULLs
+    // so far, and so drops the rows that those need.
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     options.execution.parquet.pruning = use_statistics;
     let mut rules = Optimizer::new().rules;
     let filters: Arc<dyn OptimizerRule + Send + Sync> = Arc::new(KeepFiltersAbove::default());
