@@ -26,10 +26,10 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub fn new(text: String, compression: Compression) -> Result<Self> {
+    pub fn new(text: Vec<u8>, compression: Compression) -> Result<Self> {
         match compression {
-            Compression::Gzip | Compression::RawDeflate => Self::deflated(text.as_bytes(), DEFLATE_LEVEL),
-            _ => Ok(Self { bytes: text.into_bytes(), crc: Crc::new() }),
+            Compression::Gzip | Compression::RawDeflate => Self::deflated(&text, DEFLATE_LEVEL),
+            _ => Ok(Self { bytes: text, crc: Crc::new() }),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Rows to delimited text that the same format reads back. A value that it could not is an error.
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, Date32Array, Int64Array, RecordBatch, StringViewArray};
 use arrow::buffer::NullBuffer;
 use moulin_types::variant::{JsonStyle, VariantColumn, write_json};
 use moulin_types::{
@@ -8,23 +8,29 @@ use moulin_types::{
     format,
 };
 
+use super::digits;
 use crate::csv::CsvOptions;
+
+const ISO_DATE: &str = "YYYY-MM-DD";
 
 pub(super) struct CsvEncoder {
     options: CsvOptions,
     types: Vec<SqlType>,
     /// A whole record.
-    pub header: Option<String>,
+    pub header: Option<Vec<u8>>,
     null: String,
-    escape: Option<char>,
+    escape: Option<u8>,
     /// The bytes that an unenclosed field cannot simply hold.
     is_special: [bool; 256],
+    /// No byte of a number or an ISO date is special.
+    figures_are_plain: bool,
 }
 
 /// A column, looked at once for a whole batch.
 enum Cells<'a> {
     Text(&'a StringViewArray),
     Number(&'a Int64Array, u8),
+    IsoDate(&'a Date32Array),
     Variant(VariantColumn<'a>),
     Other(&'a ArrayRef, SqlType),
 }
@@ -59,11 +65,12 @@ impl CsvEncoder {
             types,
             header: None,
             null,
-            escape: escape.map(char::from),
+            escape,
             is_special,
+            figures_are_plain: !b"-.0123456789".iter().any(|byte| is_special[usize::from(*byte)]),
         };
         if header {
-            let mut record = String::new();
+            let mut record = Vec::new();
             for (index, column) in columns.iter().enumerate() {
                 encoder.write_field(&mut record, &column.name, true, encoder.delimiter_after(index))?;
             }
@@ -72,12 +79,15 @@ impl CsvEncoder {
         Ok(encoder)
     }
 
-    pub fn write(&self, out: &mut String, batch: &RecordBatch, formats: &TextFormats) -> Result<()> {
+    pub fn write(&self, out: &mut Vec<u8>, batch: &RecordBatch, formats: &TextFormats) -> Result<()> {
         let columns =
             batch.columns().iter().zip(&self.types).enumerate().map(|(index, (array, &sql_type))| {
                 let cells = match (sql_type, array.as_primitive_opt()) {
                     (SqlType::Varchar { .. }, _) => Cells::Text(array.as_string_view()),
                     (SqlType::Number { scale, .. }, Some(numbers)) => Cells::Number(numbers, scale),
+                    (SqlType::Date, _) if formats.date_output.as_str() == ISO_DATE => {
+                        Cells::IsoDate(array.as_primitive())
+                    }
                     _ if sql_type.is_semi_structured() => Cells::Variant(VariantColumn::new(array)),
                     _ => Cells::Other(array, sql_type),
                 };
@@ -89,13 +99,27 @@ impl CsvEncoder {
             let start = out.len();
             for (cells, nulls, delimiter) in &columns {
                 if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                    out.extend([&self.null, *delimiter]);
+                    out.extend_from_slice(self.null.as_bytes());
+                    push_delimiter(out, delimiter);
+                    continue;
+                }
+                let is_written = match cells {
+                    Cells::Number(numbers, scale) => {
+                        self.figures_are_plain && digits::number(out, numbers.value(row), *scale)
+                    }
+                    Cells::IsoDate(dates) => self.figures_are_plain && digits::date(out, dates.value(row)),
+                    _ => false,
+                };
+                if is_written {
+                    push_delimiter(out, delimiter);
                     continue;
                 }
                 let is_text = matches!(cells, Cells::Text(_) | Cells::Variant(_));
                 self.write_field(out, cells.text(row, &mut scratch, formats)?, is_text, delimiter)?;
             }
-            if self.options.skip_blank_lines && out[start..] == self.options.dialect.record_delimiter {
+            if self.options.skip_blank_lines
+                && out[start..] == *self.options.dialect.record_delimiter.as_bytes()
+            {
                 let message = "Cannot unload a row as a blank line, which a load would skip. Set SKIP_BLANK_LINES = FALSE";
                 return Err(Error::new(ErrorCode::BadValue, message));
             }
@@ -110,42 +134,42 @@ impl CsvEncoder {
 
     /// Writes a value and the delimiter after it.
     #[inline]
-    fn write_field(&self, out: &mut String, value: &str, is_text: bool, delimiter: &str) -> Result<()> {
+    fn write_field(&self, out: &mut Vec<u8>, value: &str, is_text: bool, delimiter: &str) -> Result<()> {
         let is_plain =
             || !value.bytes().fold(value.is_empty(), |any, byte| any | self.is_special[usize::from(byte)]);
         match self.options.dialect.quote {
             Some(quote) if (is_text || !is_plain()) && !self.spells_null(value) => {
-                self.write_enclosed(out, value, quote.into());
+                self.write_enclosed(out, value, quote);
             }
             None if !is_plain() => return self.write_escaped(out, value, delimiter),
             Some(_) if self.spells_null(value) => return self.write_escaped(out, value, delimiter),
-            _ => out.push_str(value),
+            _ => out.extend_from_slice(value.as_bytes()),
         }
-        out.push_str(delimiter);
+        push_delimiter(out, delimiter);
         Ok(())
     }
 
     /// Whether the value would load as NULL if it were enclosed, as `\N` would, and an escape can prevent that.
     fn spells_null(&self, value: &str) -> bool {
-        self.escape.is_some_and(|escape| value.starts_with(escape))
+        self.escape.is_some_and(|escape| value.as_bytes().starts_with(&[escape]))
             && self.options.null_if.iter().any(|null| null == value)
     }
 
-    fn write_enclosed(&self, out: &mut String, value: &str, quote: char) {
-        let escape = self.options.dialect.escape_enclosed.map_or(quote, char::from);
+    fn write_enclosed(&self, out: &mut Vec<u8>, value: &str, quote: u8) {
+        let escape = self.options.dialect.escape_enclosed.unwrap_or(quote);
         let mut copied = 0;
         out.push(quote);
-        for at in memchr::memchr2_iter(quote as u8, escape as u8, value.as_bytes()) {
-            out.push_str(&value[copied..at]);
+        for at in memchr::memchr2_iter(quote, escape, value.as_bytes()) {
+            out.extend_from_slice(&value.as_bytes()[copied..at]);
             out.push(escape);
             copied = at;
         }
-        out.push_str(&value[copied..]);
+        out.extend_from_slice(&value.as_bytes()[copied..]);
         out.push(quote);
     }
 
     /// Writes an unenclosed value and the delimiter after it.
-    fn write_escaped(&self, out: &mut String, value: &str, following: &str) -> Result<()> {
+    fn write_escaped(&self, out: &mut Vec<u8>, value: &str, following: &str) -> Result<()> {
         let dialect = &self.options.dialect;
         if value.is_empty() && self.options.empty_field_as_null {
             return Err(Error::new(
@@ -164,7 +188,7 @@ impl CsvEncoder {
         let delimiters = [&dialect.field_delimiter, &dialect.record_delimiter].map(String::as_str);
         let mut rest = value;
         while let Some(at) = rest.bytes().position(|byte| self.is_special[usize::from(byte)]) {
-            out.push_str(&rest[..at]);
+            out.extend_from_slice(&rest.as_bytes()[..at]);
             rest = &rest[at..];
             let first = rest.ceil_char_boundary(1);
             let delimiter =
@@ -175,22 +199,31 @@ impl CsvEncoder {
                     .strip_prefix(rest)
                     .is_some_and(|end| end.starts_with(following) || following.starts_with(end))
             };
-            if delimiter.is_some() || self.escape.is_some_and(|escape| rest.starts_with(escape)) {
+            if delimiter.is_some() || self.escape.is_some_and(|escape| rest.as_bytes().starts_with(&[escape]))
+            {
                 out.push(self.escape.ok_or_else(refusal)?);
             } else if !following.is_empty() && delimiters.iter().any(runs_on) {
                 return Err(refusal());
             }
             let (taken, after) = rest.split_at(delimiter.map_or(first, |delimiter| delimiter.len()));
-            out.push_str(taken);
+            out.extend_from_slice(taken.as_bytes());
             rest = after;
         }
-        out.push_str(rest);
+        out.extend_from_slice(rest.as_bytes());
         // A line feed takes one carriage return before it, which must not be the value's.
         if following == "\n" && dialect.record_delimiter == "\n" && value.ends_with('\r') {
-            out.push('\r');
+            out.push(b'\r');
         }
-        out.push_str(following);
+        out.extend_from_slice(following.as_bytes());
         Ok(())
+    }
+}
+
+#[inline]
+fn push_delimiter(out: &mut Vec<u8>, delimiter: &str) {
+    match delimiter.as_bytes() {
+        [byte] => out.push(*byte),
+        bytes => out.extend_from_slice(bytes),
     }
 }
 
@@ -202,6 +235,9 @@ impl Cells<'_> {
         match self {
             Self::Text(texts) => return Ok(texts.value(row)),
             Self::Number(numbers, scale) => decimal::write(scratch, numbers.value(row).into(), *scale),
+            Self::IsoDate(dates) => {
+                format::write_value(scratch, SqlType::Date, &Value::Date(dates.value(row)), formats)
+            }
             Self::Variant(variants) => {
                 variants
                     .get(row)

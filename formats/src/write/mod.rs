@@ -5,6 +5,7 @@
 
 mod compress;
 mod csv;
+mod digits;
 mod parquet;
 #[cfg(test)]
 mod tests;
@@ -116,8 +117,9 @@ impl Encoder {
 
     pub fn encode(&self, batches: &[RecordBatch]) -> Result<Part> {
         let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
-        let mut text = String::new();
-        match &self.kind {
+        // Growing by doubling would copy the text, and touch twice the memory.
+        let room = || batches.iter().map(weight).sum::<usize>() * 2;
+        let text = match &self.kind {
             Kind::Parquet(encoder) => {
                 let group = encoder.encode(batches, &self.formats)?;
                 return Ok(Part {
@@ -127,12 +129,16 @@ impl Encoder {
                 });
             }
             Kind::Csv(encoder) => {
+                let mut text = Vec::with_capacity(room());
                 batches.iter().try_for_each(|batch| encoder.write(&mut text, batch, &self.formats))?;
+                text
             }
             Kind::Json => {
+                let mut text = String::with_capacity(room());
                 batches.iter().for_each(|batch| write_json_lines(&mut text, batch, &self.formats));
+                text.into_bytes()
             }
-        }
+        };
         let plain_bytes = text.len() as u64;
         Ok(Part { rows, plain_bytes, content: Content::Text(Text::new(text, self.compression)?) })
     }

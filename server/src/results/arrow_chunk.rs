@@ -17,7 +17,7 @@ use moulin_types::variant::{JsonStyle, VariantColumn, write_json};
 use moulin_types::{Form, Result, ResultColumn, SqlType, TextFormats, Timestamp, TimestampKind, form};
 
 use super::spool::{Spool, SpoolFolder, SpoolWriter};
-use super::{OFFSET_BIAS_MINUTES, OpenChunk, RowType, ticks};
+use super::{OFFSET_BIAS_MINUTES, OpenChunk, RowType, chunk_buffer, ticks};
 
 const NANOS_PER_SECOND: i128 = moulin_types::calendar::NANOS_PER_SECOND as i128;
 
@@ -72,7 +72,7 @@ impl OpenChunk for ArrowChunk {
                 let fields =
                     self.columns.iter().zip(&arrays).map(|(column, array)| field(column, array.data_type()));
                 let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-                let writer = StreamWriter::try_new(Vec::new(), &schema)?;
+                let writer = StreamWriter::try_new(chunk_buffer(!self.schemas.is_empty()), &schema)?;
                 unopened.insert((schema, writer))
             }
         };

@@ -8,7 +8,7 @@ use moulin_types::{
     Error, Result, ResultColumn, SqlType, TextFormats, TimestampKind, Value, decimal, format,
 };
 
-use super::{Encoding, OFFSET_BIAS_MINUTES, OpenChunk, ticks};
+use super::{Encoding, OFFSET_BIAS_MINUTES, OpenChunk, chunk_buffer, ticks};
 
 /// The parameters by which a request of the SQL API gets values formatted.
 const OUTPUT_FORMATS: [&str; 7] =
@@ -114,13 +114,16 @@ impl<'a> JsonRows<'a> {
 #[derive(Default)]
 pub(super) struct JsonChunk {
     bytes: Vec<u8>,
+    follows_another: bool,
 }
 
 impl OpenChunk for JsonChunk {
     type Piece = Vec<u8>;
 
     fn append(&mut self, rows: &Self::Piece) -> Result<bool> {
-        if !self.bytes.is_empty() {
+        if self.bytes.is_empty() {
+            self.bytes = chunk_buffer(self.follows_another);
+        } else {
             self.bytes.push(b',');
         }
         self.bytes.extend_from_slice(rows);
@@ -132,6 +135,7 @@ impl OpenChunk for JsonChunk {
     }
 
     fn take(&mut self) -> Result<Vec<u8>> {
+        self.follows_another = true;
         Ok(std::mem::take(&mut self.bytes))
     }
 }

@@ -189,6 +189,11 @@ fn jobs(
     std::iter::from_fn(move || next_job().transpose())
 }
 
+/// Growing by doubling would copy a full chunk, and touch four times its memory.
+fn chunk_buffer(follows_another: bool) -> Vec<u8> {
+    Vec::with_capacity(if follows_another { CHUNK_BYTES + 2 * PIECE_BYTES } else { 0 })
+}
+
 /// Roughly the size of the values. Arrow's own measure counts whole buffers, which slices share.
 fn payload_bytes(array: &dyn Array) -> usize {
     let lengths = |views: &[u128]| views.iter().map(|&view| view as u32 as usize).sum();
