@@ -2,7 +2,7 @@
 
 use md5::{Digest, Md5};
 use moulin_engine::{
-    Body, Download, Outcome, Privilege, StatementContext, StatementKind, Upload, text_columns,
+    Body, Download, Outcome, Privilege, StatementContext, StatementKind, Upload, map_in_order, text_columns,
 };
 use moulin_sql::{Get, Put, StageLocation};
 use moulin_storage::ObjectId;
@@ -13,6 +13,9 @@ use super::{Location, Pattern, Stage, StagedFile, Stages, bad_key, is_plain_key}
 
 const SOURCE_COMPRESSIONS: [&str; 8] =
     ["auto_detect", "gzip", "bz2", "brotli", "zstd", "deflate", "raw_deflate", "none"];
+
+/// Each waits for a disk or a round trip.
+const REMOVALS_AT_ONCE: usize = 16;
 
 impl Stages {
     pub(super) fn list(
@@ -50,11 +53,12 @@ impl Stages {
     ) -> Result<Outcome> {
         let location = self.resolve(context, Privilege::Write, location)?;
         let mut rows = Vec::new();
-        for StagedFile { key, .. } in matching_files(context, &location, options, "REMOVE")? {
-            if location.stage.files().remove(&key)? {
-                rows.push(vec![location.stage.display_name(&key).into(), "removed".into()]);
-            }
-        }
+        let files = matching_files(context, &location, options, "REMOVE")?.into_iter().map(Ok);
+        let remove = |file: StagedFile| Ok(location.stage.files().remove(&file.key)?.then_some(file.key));
+        map_in_order(REMOVALS_AT_ONCE, files, remove, |removed| {
+            rows.extend(removed.map(|key| vec![location.stage.display_name(&key).into(), "removed".into()]));
+            Ok::<_, Error>(())
+        })?;
         Ok(Outcome::rows(StatementKind::Remove, Rows::new(&text_columns(&["name", "result"]), rows)?))
     }
 
