@@ -9,16 +9,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from benchmark.contestants import CONTESTANTS, MOULIN
-from benchmark.datasets import Dataset
+from benchmark.contestants import CONTESTANTS, MOULIN, Contestant
+from benchmark.datasets import Dataset, Format
 from benchmark.engines import moulin
 from benchmark.interfaces.inputs import Input, Inputs
 from benchmark.job import Job
 from benchmark.latency import Wire
 from benchmark.pipes.bench import PATIENCE_SECONDS, cpu_seconds, new_server
 from benchmark.summary import summarize
-from harness import Client, KeyPair, Server
+from harness import Client, KeyPair, Server, eventually
 from harness.kafka_pipes import BY_NAME
+
+CLICKHOUSE_FOR_SMALL_FILES = Contestant("ClickHouse", "clickhouse", ("small files",))
 
 
 @dataclass(frozen=True, order=True)
@@ -49,7 +51,9 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def copy_options(dataset: Dataset) -> str:
-    return moulin.CSV if dataset.is_csv else f"FILE_FORMAT = (TYPE = {dataset.format.name}) {BY_NAME}"
+    if dataset.format is Format.CSV:
+        return f"FILE_FORMAT = (TYPE = CSV{moulin.CSV})"
+    return f"FILE_FORMAT = (TYPE = {dataset.format.name}) {BY_NAME}"
 
 
 @dataclass
@@ -122,6 +126,8 @@ class Bench:
             client.run(
                 "ALTER SESSION SET USE_CACHED_RESULT = FALSE", f"CREATE STAGE s URL = 'file://{folder}/'"
             )
+            # A new server sets some disk space aside, which is no part of what is timed.
+            eventually((server.data_dir / "ballast").exists, True)
             yield Session(server, client, folder)
 
     def best(self, run: Callable[[], Timing]) -> Timing:
@@ -145,7 +151,9 @@ class Bench:
 
     def _load_by_peers(self, source: Input) -> Iterable[Peer]:
         threads = len(os.sched_getaffinity(0))
-        peers = [one for one in CONTESTANTS if one != MOULIN and source.dataset.format not in one.cannot_read]
+        peers = [one for one in CONTESTANTS if one != MOULIN and one.can_load(source.dataset)]
+        if len(source.files) > 1:
+            peers.append(CLICKHOUSE_FOR_SMALL_FILES)
         for peer, setting in [(one, setting) for one in peers for setting in one.settings] * self.repeats:
             with self.scratch() as output:
                 result = peer.run(Job(source.dataset, source.path, output, threads, setting, self.binary))

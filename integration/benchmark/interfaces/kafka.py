@@ -1,10 +1,13 @@
 """A topic of JSON events into a table, against ClickHouse's Kafka engine. The broker shares the cores."""
 
+import multiprocessing
 import sys
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from benchmark.datasets import EVENTS
 from benchmark.engines import moulin
@@ -13,11 +16,15 @@ from benchmark.interfaces.inputs import Input
 from benchmark.job import measure
 from benchmark.kafka.__main__ import FastKafka, fill
 from benchmark.pipes.bench import wait_until
-from benchmark.summary import summarize
+from benchmark.summary import Summary, summarize
 from harness.kafka_pipes import BY_NAME
 from harness.server import REPOSITORY
 
 BLOCK_ROWS = 100_000
+# With the default, a full queue stops fetching for a second.
+CLICKHOUSE_CONFIG = """<clickhouse><kafka>
+    <fetch_queue_backoff_ms>5</fetch_queue_backoff_ms><enable_metrics_push>false</enable_metrics_push>
+</kafka></clickhouse>"""
 
 
 def _load(address: str, topic: str, by_name: bool, session: Session, source: Input) -> Timing:
@@ -37,6 +44,14 @@ def _load(address: str, topic: str, by_name: bool, session: Session, source: Inp
 
 
 def _clickhouse(bench: Bench, address: str, topic: str, source: Input) -> float:
+    """Its Kafka engine starts only once in a process."""
+    with bench.scratch() as folder, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        seconds, summary = process.submit(_clickhouse_here, folder, address, topic, source).result()
+    source.check("ClickHouse", summary)
+    return seconds
+
+
+def _clickhouse_here(folder: Path, address: str, topic: str, source: Input) -> tuple[float, Summary]:
     """The embedded build feeds no materialised view, so each block is moved by an INSERT."""
     from chdb.session import Session as ClickHouse
 
@@ -45,7 +60,8 @@ def _clickhouse(bench: Bench, address: str, topic: str, source: Input) -> float:
     columns = ", ".join(
         declare(replace(column, few_values=False), False) for column in source.dataset.columns
     )
-    with bench.scratch() as folder, ClickHouse(str(folder)) as session:
+    (config := folder / "config.xml").write_text(CLICKHOUSE_CONFIG)
+    with ClickHouse(f"{folder}?config-file={config}") as session:
 
         def row(sql: str) -> list[object]:
             return [column[0].as_py() for column in session.query(sql, "ArrowTable").columns]
@@ -68,9 +84,9 @@ def _clickhouse(bench: Bench, address: str, topic: str, source: Input) -> float:
             return row("SELECT count() FROM bench.t") == [source.rows]
 
         seconds = measure(partial(wait_until, is_done_after_a_block, 0), folder).seconds
-        source.check("ClickHouse", summarize(source.dataset, "bench.t", row))
+        summary = summarize(source.dataset, "bench.t", row)
         session.query("DROP DATABASE bench SYNC")
-        return seconds
+        return seconds, summary
 
 
 def pipe(bench: Bench) -> Iterator[Row]:

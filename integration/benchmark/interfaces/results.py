@@ -37,7 +37,7 @@ _JSON = f"FROM (SELECT OBJECT_CONSTRUCT({_MEMBERS}) FROM t) FILE_FORMAT = (TYPE 
 _PARQUET = "FROM t HEADER = TRUE FILE_FORMAT = (TYPE = PARQUET)"
 UNLOADS = (
     Unload("CSV", LINEITEM, Format.CSV, _CSV.format("NONE"), "FORMAT csv"),
-    Unload("gzip CSV", LINEITEM, Format.GZIP_CSV, _CSV.format("GZIP"), "FORMAT csv, COMPRESSION gzip"),
+    Unload("gzip CSV", LINEITEM, Format.CSV, _CSV.format("GZIP"), "FORMAT csv, COMPRESSION gzip"),
     Unload("Parquet", LINEITEM, Format.PARQUET, _PARQUET, "FORMAT parquet"),
     Unload("JSON", EVENTS, Format.JSON, _JSON, "FORMAT json"),
 )
@@ -60,9 +60,7 @@ def tables(bench: Bench, source: Input) -> Iterator[tuple[Session, duckdb.DuckDB
 
 def _unload(session: Session, source: Input, how: Unload) -> Timing:
     timing = session.time(lambda: session.client.run(f"COPY INTO @s/out/ {how.ours}"))
-    written = Input(
-        replace(source.dataset, format=how.format), session.folder / "out" / f"*{how.format.value[-2:]}"
-    )
+    written = Input(replace(source.dataset, format=how.format), session.folder / "out" / "*")
     source.check("Moulin's unload", written.expected)
     shutil.rmtree(session.folder / "out")
     return timing
