@@ -76,3 +76,21 @@ def test_random_changes_leave_the_rows_that_duckdb_has(client, seed):
             if sql not in ("BEGIN", ending):
                 assert [(sum(counts),)] == expected, sql
         assert client.rows(DIGEST) == peer.execute(DIGEST).fetchall(), statements
+
+
+def test_a_merge_of_hundreds_of_columns(client):
+    """Such a plan gets fewer passes of the optimiser, and shorter batches."""
+    names, peer = [f"c{n}" for n in range(1, 600)], duckdb.connect()
+    values = ", ".join(f"k * {n} % 97 AS {name}" for n, name in enumerate(names, 1))
+    tables = {"t": 3000, "s": 4000}
+    for table, rows in tables.items():
+        keys = f"(SELECT SEQ8() k FROM TABLE(GENERATOR(ROWCOUNT => {rows})))"
+        client.run(f"CREATE TABLE {table} AS SELECT k, {values} FROM {keys}")
+        peer.execute(f"CREATE TABLE {table} AS SELECT k, {values} FROM range({rows}) r(k)")
+    merge = f"""MERGE INTO t USING s ON t.k = s.k WHEN MATCHED AND s.c1 < 9 THEN DELETE
+        WHEN MATCHED THEN UPDATE SET c1 = t.c2 + s.c3, c599 = (SELECT MAX(o.c5) FROM s o WHERE o.k = t.c7)
+        WHEN NOT MATCHED THEN INSERT VALUES (s.k, {", ".join(f"s.{name}" for name in reversed(names))})"""
+    client.run(merge)
+    peer.execute(merge)
+    some = "SELECT * FROM t WHERE k % 50 = 0 ORDER BY k"
+    assert client.rows(some) == peer.execute(some).fetchall()
