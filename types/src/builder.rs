@@ -299,8 +299,11 @@ impl ColumnBuilder {
         kind: TimestampKind,
         scale: u8,
     ) -> Result<(), ValueFault> {
-        if let (Values::Narrow(values), None) = (&mut self.values, &self.formats.timestamp_input)
-            && let Some((micros, is_utc)) = parse::fast::timestamp_micros(text)
+        let usual = match &self.formats.timestamp_input {
+            Some(model) => model.usual_micros(text).map(|micros| (micros, false)),
+            None => parse::fast::timestamp_micros(text),
+        };
+        if let (Values::Narrow(values), Some((micros, is_utc))) = (&mut self.values, usual)
             && (kind == TimestampKind::Ntz || is_utc)
         {
             values.push(if scale >= 6 {

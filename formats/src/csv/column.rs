@@ -12,8 +12,11 @@ use arrow::array::{
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute::interleave;
+use moulin_types::calendar::NANOS_PER_DAY;
 use moulin_types::parse::{self, fast};
-use moulin_types::{ColumnBuilder, Form, Result, SqlType, TextFormats, TimestampKind, ValueFault, form};
+use moulin_types::{
+    ColumnBuilder, Form, FormatModel, Result, SqlType, TextFormats, TimestampKind, ValueFault, form,
+};
 
 use super::CsvOptions;
 use super::lexer::Field;
@@ -84,8 +87,9 @@ enum Lane {
         micros: Vec<i64>,
         unit: i64,
         needs_zone: bool,
+        model: Option<FormatModel>,
     },
-    Date(Vec<i32>),
+    Date(Vec<i32>, Option<FormatModel>),
     Float(Vec<f64>),
     Boolean(Vec<bool>),
     Text {
@@ -102,17 +106,14 @@ impl Lane {
             SqlType::Number { precision, scale } => {
                 Self::Number { values: Vec::new(), scale, limit: 10_u64.saturating_pow(precision.into()) }
             }
-            SqlType::Timestamp { kind, scale }
-                if kind != TimestampKind::Tz && formats.timestamp_input.is_none() =>
-            {
-                Self::Timestamp {
-                    micros: Vec::new(),
-                    unit: 10_i64.pow(6_u32.saturating_sub(scale.into())),
-                    needs_zone: kind == TimestampKind::Ltz
-                        && formats.time_zone != TextFormats::standard().time_zone,
-                }
-            }
-            SqlType::Date if formats.date_input.is_none() => Self::Date(Vec::new()),
+            SqlType::Timestamp { kind, scale } if kind != TimestampKind::Tz => Self::Timestamp {
+                micros: Vec::new(),
+                unit: 10_i64.pow(6_u32.saturating_sub(scale.into())),
+                needs_zone: kind == TimestampKind::Ltz
+                    && formats.time_zone != TextFormats::standard().time_zone,
+                model: formats.timestamp_input.clone(),
+            },
+            SqlType::Date => Self::Date(Vec::new(), formats.date_input.clone()),
             SqlType::Float => Self::Float(Vec::new()),
             SqlType::Boolean => Self::Boolean(Vec::new()),
             SqlType::Varchar { length } => Self::Text { views: Vec::new(), length_max: length as usize },
@@ -154,7 +155,7 @@ impl Column {
     pub fn reserve(&mut self, rows: usize) {
         match &mut self.lane {
             Lane::Number { values, .. } | Lane::Timestamp { micros: values, .. } => values.reserve(rows),
-            Lane::Date(days) => days.reserve(rows),
+            Lane::Date(days, _) => days.reserve(rows),
             Lane::Float(values) => values.reserve(rows),
             Lane::Boolean(flags) => flags.reserve(rows),
             Lane::Text { views, .. } => views.reserve(rows),
@@ -179,14 +180,22 @@ impl Column {
                     (value.unsigned_abs() < limit).then_some(value)
                 });
             }
-            Lane::Timestamp { ref mut micros, unit, needs_zone } => {
+            Lane::Timestamp { ref mut micros, unit, needs_zone, ref model } => {
                 rest.fill(micros, reading, rows, field_in, move |_, _, text| {
-                    let (micros, is_utc) = fast::timestamp_micros(text)?;
+                    let (micros, is_utc) = match model {
+                        Some(model) => (model.usual_micros(text)?, false),
+                        None => fast::timestamp_micros(text)?,
+                    };
                     (is_utc || !needs_zone)
                         .then(|| if unit == 1 { micros } else { micros - micros.rem_euclid(unit) })
                 });
             }
-            Lane::Date(ref mut days) => {
+            Lane::Date(ref mut days, Some(ref model)) => {
+                rest.fill(days, reading, rows, field_in, |_, _, text| {
+                    Some(model.usual_micros(text)?.div_euclid(NANOS_PER_DAY / 1000) as i32)
+                });
+            }
+            Lane::Date(ref mut days, None) => {
                 rest.fill(days, reading, rows, field_in, |_, _, text| fast::date(text))
             }
             Lane::Float(ref mut values) => {
@@ -227,7 +236,7 @@ impl Column {
             Lane::Timestamp { micros, .. } => {
                 Arc::new(TimestampMicrosecondArray::new(take(micros).into(), nulls))
             }
-            Lane::Date(days) => Arc::new(Date32Array::new(take(days).into(), nulls)),
+            Lane::Date(days, _) => Arc::new(Date32Array::new(take(days).into(), nulls)),
             Lane::Float(values) => Arc::new(Float64Array::new(take(values).into(), nulls)),
             Lane::Boolean(flags) => Arc::new(BooleanArray::new(take(flags).into(), nulls)),
             Lane::Text { views, .. } => {

@@ -7,6 +7,9 @@ use moulin_types::{Error, ErrorCode};
 
 use crate::property::escaped;
 
+/// Up to this length, looking at every byte is quicker than searching for each quote.
+const SHORT_FIELD_BYTES_MAX: usize = 96;
+
 /// The options that decide where fields and records end. An empty delimiter is NONE.
 ///
 /// Delimiters are whole UTF-8 characters and the rest is ASCII, so the fields of valid text are valid.
@@ -30,6 +33,19 @@ pub(super) struct Field {
     pub enclosed: bool,
     /// The text holds escapes or doubled quotes, so it is not yet the value.
     pub escaped: bool,
+}
+
+/// The text with one quote for each two in a row, made without a branch on where they are.
+fn undouble<'a>(written: &[u8], quote: u8, out: &'a mut Vec<u8>) -> &'a [u8] {
+    out.resize(written.len(), 0);
+    let (out, mut length, mut follows_first) = (&mut out[..], 0, false);
+    for &byte in written {
+        out[length] = byte;
+        let is_quote = byte == quote;
+        length += usize::from(!(is_quote & follows_first));
+        follows_first = is_quote & !follows_first;
+    }
+    &out[..length]
 }
 
 impl Field {
@@ -232,6 +248,11 @@ impl Dialect {
             return written;
         }
         scratch.clear();
+        if let (Some(quote), None, true) = (self.quote, self.escape_enclosed, field.enclosed)
+            && written.len() <= SHORT_FIELD_BYTES_MAX
+        {
+            return undouble(written, quote, scratch);
+        }
         let (first, second) = match field.enclosed {
             true => (self.quote, self.escape_enclosed.or(self.quote)),
             false => (self.escape_unenclosed, self.escape_unenclosed),

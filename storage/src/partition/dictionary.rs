@@ -6,6 +6,7 @@ use super::codes::{CODES_MAX, Codes, Vacancy};
 use super::views::Views;
 
 const BYTES_MAX: usize = 4 << 20;
+const RECENT_VIEWS: usize = 512;
 /// Values up to this long are their own key.
 const KEY_BYTES_MAX: usize = 31;
 
@@ -61,14 +62,15 @@ impl Dictionary {
     }
 
     fn assign_codes(&mut self, views: &Views, codes: &mut [u32]) -> Option<()> {
-        let rows = views.raw().iter().zip(codes).enumerate();
-        if views.all_inline() {
+        let done = self.assign_by_view(views, codes)?;
+        let rows = views.raw().iter().zip(codes).enumerate().skip(done);
+        if done < views.len() && views.all_inline() {
             for (row, (&view, code)) in rows {
                 *code = self.code((view >> 32, view << 120), views, row, false)?;
             }
             return Some(());
         }
-        // Rows of a semi-structured column usually share one view of their metadata.
+        // Rows of a semi-structured column often share one view of their metadata.
         let mut last_long = (0, 0);
         for (row, (&view, code)) in rows {
             let len = view as u32 as usize;
@@ -76,13 +78,45 @@ impl Dictionary {
                 self.code(short_key(views.from(row), len), views, row, false)?
             } else {
                 if view != last_long.0 {
-                    let key = (self.table.hash(views.value(row)).into(), u128::MAX);
-                    last_long = (view, self.code(key, views, row, true)?);
+                    last_long = (view, self.code_of_row(views, row)?);
                 }
                 last_long.1
             };
         }
         Some(())
+    }
+
+    /// Equal views of one array are equal values, so a few short values, or those of another file's dictionary,
+    /// need no key. Gives the number of rows for which that went well enough.
+    fn assign_by_view(&mut self, views: &Views, codes: &mut [u32]) -> Option<usize> {
+        if views.len() < RECENT_VIEWS || self.len() > RECENT_VIEWS / 8 {
+            return Some(0);
+        }
+        let (mut recent, mut recent_codes, mut misses) = ([u128::MAX; RECENT_VIEWS], [0; RECENT_VIEWS], 0);
+        for (row, (&view, code)) in views.raw().iter().zip(codes).enumerate() {
+            let folded = view as u64 ^ ((view >> 64) as u64).rotate_left(13);
+            let place = (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_VIEWS.ilog2())) as usize;
+            if recent[place] != view {
+                std::hint::cold_path();
+                misses += 1;
+                if misses > RECENT_VIEWS / 8 + row / 16 {
+                    return Some(row);
+                }
+                (recent[place], recent_codes[place]) = (view, self.code_of_row(views, row)?);
+            }
+            *code = recent_codes[place];
+        }
+        Some(views.len())
+    }
+
+    #[inline(never)]
+    fn code_of_row(&mut self, views: &Views, row: usize) -> Option<u32> {
+        match views.value(row) {
+            value if value.len() <= KEY_BYTES_MAX => {
+                self.code(short_key(views.from(row), value.len()), views, row, false)
+            }
+            value => self.code((self.table.hash(value).into(), u128::MAX), views, row, true),
+        }
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! Values to text, as `TO_VARCHAR` gives them.
 
+mod fixed;
 mod model;
 
 use std::fmt::Write;

@@ -3,12 +3,13 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use crate::calendar::{self, CivilDate, MONTH_NAMES, NANOS_PER_SECOND, WEEKDAY_NAMES};
+use super::fixed::FixedLayout;
+use crate::calendar::{self, CivilDate, MONTH_NAMES, NANOS_PER_DAY, NANOS_PER_SECOND, WEEKDAY_NAMES};
 use crate::parse::scanner::{Parts, Scanner, offset_minutes};
 use crate::{Error, ErrorCode, Result, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum Element {
+pub(super) enum Element {
     Year,
     ShortYear,
     Month,
@@ -108,6 +109,7 @@ fn is_all_elements(text: &str) -> bool {
 pub struct FormatModel {
     text: Arc<str>,
     elements: Arc<[Element]>,
+    pub(super) fixed: Option<Arc<FixedLayout>>,
 }
 
 impl FormatModel {
@@ -135,7 +137,11 @@ impl FormatModel {
             rest = after;
             may_be_short = !first.is_ascii_alphanumeric() && is_all_elements(rest);
         }
-        Ok(Self { text: text.into(), elements: elements.into() })
+        Ok(Self::of(text.into(), elements))
+    }
+
+    fn of(text: Arc<str>, elements: Vec<Element>) -> Self {
+        Self { text, fixed: FixedLayout::of(&elements).map(Arc::new), elements: elements.into() }
     }
 
     /// An input format, where `AUTO` is `None`.
@@ -159,7 +165,7 @@ impl FormatModel {
             };
             elements.splice(second + 1..second + 1 + replaced, [Element::WholeFraction { digits_min }]);
         }
-        Self { text: Arc::clone(&self.text), elements: elements.into() }
+        Self::of(Arc::clone(&self.text), elements)
     }
 
     /// Appends the wall clock that `local` shows at its offset.
@@ -220,7 +226,18 @@ impl FormatModel {
         }
     }
 
+    /// The wall clock's microseconds since 1970, if the text has the usual widths and needs no more than that.
+    #[inline]
+    pub fn usual_micros(&self, text: &[u8]) -> Option<i64> {
+        let parts = self.fixed.as_ref()?.read(text).filter(|parts| parts.nanos.is_multiple_of(1000))?;
+        Some(i64::from(parts.date.to_days()?) * (NANOS_PER_DAY / 1000) + parts.nanos_of_day()? / 1000)
+    }
+
     pub(crate) fn read(&self, text: &[u8], century_start: u32) -> Option<Parts> {
+        self.fixed.as_ref().and_then(|fixed| fixed.read(text)).or_else(|| self.scan(text, century_start))
+    }
+
+    pub(super) fn scan(&self, text: &[u8], century_start: u32) -> Option<Parts> {
         let mut scanner = Scanner(text);
         let mut parts = Parts::EPOCH;
         let (mut sign, mut zone_hours) = (1, 0);

@@ -3,7 +3,7 @@
 use crate::calendar::{self, CivilDate, MONTH_NAMES, NANOS_PER_SECOND, WEEKDAY_NAMES};
 
 /// What a text said. Whatever it left out is as at the start of 1970.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Parts {
     pub date: CivilDate,
     pub hour: u32,
@@ -25,6 +25,7 @@ impl Parts {
         offset_minutes: None,
     };
 
+    #[inline]
     pub fn nanos_of_day(&self) -> Option<i64> {
         let hour = match self.afternoon {
             None => self.hour,
@@ -96,6 +97,7 @@ impl Scanner<'_> {
     }
 
     /// A month's English name, whole or cut to three letters, as 1 to 12.
+    #[inline]
     pub fn month_name(&mut self) -> Option<u32> {
         let key = |name: &[u8]| Some(name.first_chunk::<3>()?.map(|letter| letter.to_ascii_lowercase()));
         let wanted = Some(key(self.0)?);
@@ -116,6 +118,7 @@ impl Scanner<'_> {
     }
 
     /// AM or PM, as whether it is PM.
+    #[inline]
     pub fn meridiem(&mut self) -> Option<bool> {
         let ([half, b'm' | b'M'], rest) = self.0.split_first_chunk()? else { return None };
         let [is_morning, is_afternoon] = b"ap".map(|letter| half.to_ascii_lowercase() == letter);
