@@ -1,0 +1,1 @@
+//! Remote warehouses, on Apache Ballista.
