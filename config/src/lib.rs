@@ -33,6 +33,8 @@ pub struct Settings {
     pub catalog: Option<Secret>,
     /// The folder that those nodes share. Unset, the data folder.
     pub shared_dir: Option<PathBuf>,
+    /// What a server and the processes of its remote warehouses know each other by.
+    pub worker_secret: Option<Secret>,
     /// How long a node may be silent before the others take over its work.
     pub node_timeout_ms: u64,
     /// The URL of a bucket or container that holds the tables' files in the data folder's place.
@@ -125,6 +127,7 @@ impl Default for Settings {
             data_dir: PathBuf::from("moulin-data"),
             catalog: None,
             shared_dir: None,
+            worker_secret: None,
             node_timeout_ms: 6_000,
             store: None,
             store_endpoint: None,
@@ -225,6 +228,8 @@ impl Settings {
             require((1..=1_000_000).contains(&count), setting, "must be from 1 to 1000000")?;
         }
         require(!empty_allow_dir, "allow_dirs", "must not hold an empty path")?;
+        let short_secret = self.worker_secret.as_ref().is_some_and(|secret| secret.expose().len() < 32);
+        require(!short_secret, "worker_secret", "must have at least 32 characters")?;
         require(!empty_password, "admin_password", "must not be empty")?;
         require((1..=1024).contains(&self.threads), "threads", "must be from 1 to 1024")?;
         require(self.query_memory >= ByteSize::mib(1), "query_memory", "must be at least 1 MiB")?;

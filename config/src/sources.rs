@@ -15,6 +15,7 @@ const ENVIRONMENT_KEYS: &[&str] = &[
     "data_dir",
     "catalog",
     "shared_dir",
+    "worker_secret",
     "node_timeout_ms",
     "store",
     "store_endpoint",

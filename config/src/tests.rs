@@ -71,6 +71,7 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
         data_dir: "2024".into(),
         catalog: Some(Secret::new("postgres://h/d")),
         shared_dir: Some("/shared".into()),
+        worker_secret: Some(Secret::new("of-exactly-thirty-two-characters")),
         node_timeout_ms: 2000,
         store: Some("s3://b/t".into()),
         store_endpoint: Some("host".into()),
@@ -125,6 +126,7 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
         secret_key = '00'\nprevious_secret_key_file = 'old'\nencrypt_data = true
         smtp_url = 'smtp://host'\nsmtp_from = 'a@b'
         catalog = 'postgres://h/d'\nshared_dir = '/shared'\nnode_timeout_ms = 2000
+        worker_secret = 'of-exactly-thirty-two-characters'
         store = 's3://b/t'\nstore_endpoint = 'host'\nstore_cache_max = '2 GB'
         result_disk_max = '1 GB'\nkept_results_max = '3 GB'\nquery_history_max = '4 GB'";
     let environment = [
@@ -132,6 +134,7 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
         ("MOULIN_CATALOG", "postgres://h/d"),
         ("MOULIN_SHARED_DIR", "/shared"),
         ("MOULIN_NODE_TIMEOUT_MS", "2000"),
+        ("MOULIN_WORKER_SECRET", "of-exactly-thirty-two-characters"),
         ("MOULIN_TLS_CERTIFICATE", "c.pem"),
         ("MOULIN_TLS_KEY", "k.pem"),
         ("MOULIN_BEHIND_TLS_PROXY", "true"),

@@ -3,10 +3,11 @@
 use std::sync::{Arc, LazyLock};
 
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, ErrorCode, FormatModel, Result, TimestampKind};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum BinaryFormat {
     #[default]
     Hex,
@@ -34,8 +35,9 @@ impl BinaryFormat {
 }
 
 /// Cheap to clone. An input format of `None` is AUTO.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TextFormats {
+    #[serde(with = "jiff::fmt::serde::tz::required")]
     pub time_zone: TimeZone,
     pub date_input: Option<FormatModel>,
     pub time_input: Option<FormatModel>,

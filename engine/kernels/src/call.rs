@@ -40,7 +40,7 @@ pub enum Coercion {
 }
 
 /// One key of WITHIN GROUP. Its value is among the arguments, after the call's own.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct SortKey {
     pub argument: usize,
     pub ascending: bool,
@@ -97,7 +97,7 @@ pub struct Kernel {
 }
 
 /// When every result is known to fit the narrow form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ResultForm {
     /// When the type says so.
     OfType,

@@ -20,7 +20,7 @@ const ACCENTS: &str = "\u{301}\u{300}\u{306}\u{302}\u{30c}\u{30a}\u{308}\u{30b}\
 const SEPARATOR: u8 = 1;
 const PLAIN: u8 = 2;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Collation {
     specification: Arc<str>,
     has_locale: bool,

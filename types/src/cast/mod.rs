@@ -10,7 +10,7 @@ pub(crate) use scalar::from_variant;
 
 use crate::{Error, ErrorCode, Result, SqlType, TextFormats, Value, ValueFault, excerpt, format, variant};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum CastMode {
     /// A value that does not convert is an error.
     Strict,

@@ -105,11 +105,27 @@ fn is_all_elements(text: &str) -> bool {
 }
 
 /// Cheap to clone.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(into = "Arc<str>", try_from = "Arc<str>")]
 pub struct FormatModel {
     text: Arc<str>,
     elements: Arc<[Element]>,
     pub(super) fixed: Option<Arc<FixedLayout>>,
+}
+
+/// Leaves out [`FormatModel::with_whole_fraction`], which only unloading uses.
+impl From<FormatModel> for Arc<str> {
+    fn from(model: FormatModel) -> Self {
+        model.text
+    }
+}
+
+impl TryFrom<Arc<str>> for FormatModel {
+    type Error = Error;
+
+    fn try_from(text: Arc<str>) -> Result<Self> {
+        Self::parse(&text)
+    }
 }
 
 impl FormatModel {
