@@ -62,6 +62,6 @@ pub use system::{
     Facts, ObjectView, SystemSchema, ViewScope, comment_clause, name_list, options_clause, view_columns,
     written_name, yes_or_no,
 };
-pub use transaction::{AfterCommit, CommitHook, LockGuard, OwnWrites, TransactionScope};
+pub use transaction::{AfterCommit, CommitHook, Effects, LockGuard, OwnWrites, TransactionScope};
 pub use users::{ADMIN_USER, Attempt, Client, ExternalOauth, Identity, Passcode, Password, Proof, Users};
 pub use warehouse::{Metered, warehouse_size};

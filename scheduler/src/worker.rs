@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
-use moulin_engine::{Body, CommitHook, Engine, Request, Session, SessionStart, StatementContext};
-use moulin_sql::{ParsedStatement, Statement, TaskCommand, TaskVerb, ast};
+use moulin_engine::{Body, CommitHook, Effects, Engine, Request, Session, SessionStart, StatementContext};
+use moulin_sql::{ParsedStatement, ast};
 use moulin_storage::tasks::{RunState, TaskRun};
 use moulin_storage::{ObjectId, ObjectKind};
 use moulin_types::cast::{CastMode, cast_value};
@@ -94,41 +94,6 @@ pub(crate) fn holds(session: &Arc<Session>, condition: &ast::Expr) -> Result<boo
     let truth =
         cast_value(&result.value, result.sql_type, SqlType::Boolean, context.formats(), CastMode::Strict)?;
     Ok(truth == Value::Boolean(true))
-}
-
-/// How a body relates to the record of its success.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Effects {
-    None,
-    InOneCommit,
-    /// They may be there without the record.
-    Other,
-}
-
-impl Effects {
-    fn of(statement: &Statement) -> Self {
-        match statement {
-            Statement::Query(_)
-            | Statement::Show(_)
-            | Statement::Describe { .. }
-            | Statement::List { .. } => Self::None,
-            Statement::Insert(_)
-            | Statement::MultiInsert(_)
-            | Statement::Change(_)
-            | Statement::Truncate { .. }
-            | Statement::Copy(_)
-            | Statement::Create(_)
-            | Statement::Drop(_)
-            | Statement::AlterTable { .. }
-            | Statement::AlterSequence { .. }
-            | Statement::Swap(_)
-            | Statement::Task(TaskCommand {
-                verb: TaskVerb::Alter { .. } | TaskVerb::Execute { wait: false, .. },
-                ..
-            }) => Self::InOneCommit,
-            _ => Self::Other,
-        }
-    }
 }
 
 /// How a run ended, short of an error.

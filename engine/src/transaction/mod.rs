@@ -4,6 +4,7 @@
 //! transaction ends. Loads and inserts take no lock. A statement never waits in the middle of its work: it gives
 //! up, waits for the lock, and starts again on a new snapshot.
 
+mod effects;
 mod locks;
 mod open;
 mod role;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use moulin_sql::{Statement, TransactionCommand};
 use moulin_types::{Error, ErrorCode, Result};
 
+pub use effects::Effects;
 pub(crate) use open::Transactions;
 pub use open::{AfterCommit, OwnWrites};
 pub use scope::TransactionScope;
