@@ -8,7 +8,7 @@ use moulin_sql::CopyInto;
 use moulin_storage::ledger::{LoadRecord, LoadStatus};
 use moulin_types::{Error, Options, Result, Rows, SqlType, Value};
 
-use crate::errors;
+use crate::error_tables;
 use crate::load::{Applied, FileOutcome, FileReport, LoadFile, LoadPlan, Loader, Origin, Validation, purge};
 use crate::stage::{Location, Pattern, Stages, key_below};
 
@@ -50,7 +50,7 @@ pub(crate) fn execute(
             }
             Some(Validation::Errors | Validation::AllErrors) => {
                 let rejects = loader.load(&plan, files, context.cancel())?.into_rejects();
-                return errors::uncommitted(context, rejects.collect());
+                return error_tables::uncommitted(context, rejects.collect());
             }
         }
         let prepared = loader.load(&plan, files, context.cancel())?;

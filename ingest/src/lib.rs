@@ -4,7 +4,7 @@
 
 pub mod cloud;
 mod copy;
-mod errors;
+mod error_tables;
 pub mod external;
 pub mod feed;
 mod hidden;
@@ -125,7 +125,7 @@ impl Extension for Statements {
             }
             Statement::TruncateErrors { table, if_exists } => {
                 return Some(
-                    context.blocking(move |context| errors::truncate(context, &table, if_exists)).await,
+                    context.blocking(move |context| error_tables::truncate(context, &table, if_exists)).await,
                 );
             }
             Statement::Unload(unload) => {
@@ -145,9 +145,9 @@ impl Extension for Statements {
 
     fn table(&self, context: &StatementContext, reader: &Reader, table: &TableRef) -> Result<Option<Table>> {
         match table {
-            TableRef::Errors(name) => errors::error_table(context, reader, name).map(Some),
+            TableRef::Errors(name) => error_tables::error_table(context, reader, name).map(Some),
             TableRef::Validation(function, arguments) => {
-                errors::validate(context, reader, function, arguments).map(Some)
+                error_tables::validate(context, reader, function, arguments).map(Some)
             }
             _ => Ok(None),
         }

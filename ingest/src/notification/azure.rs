@@ -9,7 +9,8 @@ use futures::future::join_all;
 use moulin_types::{Options, Result};
 use url::Url;
 
-use super::{Message, Queue, missing, take_public_url};
+use super::options::{missing, take_public_url};
+use super::{Message, Queue};
 use crate::cloud::Properties;
 use crate::cloud::azure::{Identity, client_options, failure};
 

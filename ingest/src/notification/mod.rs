@@ -5,31 +5,34 @@ mod bucket;
 mod email;
 mod event;
 mod functions;
+mod options;
 mod outbox;
 mod pubsub;
+mod queue;
 mod sns;
 mod sqs;
 mod webhook;
 
-use async_trait::async_trait;
 use moulin_config::Settings;
 use moulin_engine::StatementContext;
 use moulin_sql::IntegrationType;
 use moulin_storage::outbox::{Envelope, Letter};
 use moulin_storage::{ObjectKind, Reader};
 use moulin_types::{Error, Options, Result};
-use url::Url;
 
 pub use bucket::connect_bucket;
 pub(crate) use event::{ObjectEvent, read_events};
 pub(crate) use functions::Functions;
+pub(crate) use options::take_name;
 pub(crate) use outbox::Outbox;
+pub(crate) use queue::{Message, Queue, QueueSpec};
 pub(crate) use sns::{Arn, subscription_policy};
 
 use crate::cloud::{Cloud, Properties};
 use crate::integration::{self, IntegrationSpec};
 use azure::StorageQueueSpec;
 use email::EmailSpec;
+use options::required;
 use pubsub::SubscriptionSpec;
 use sns::TopicSpec;
 use sqs::SqsSpec;
@@ -42,43 +45,11 @@ pub(crate) enum NotificationSpec {
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub enum QueueSpec {
-    Sqs(SqsSpec),
-    Azure(StorageQueueSpec),
-    PubSub(SubscriptionSpec),
-}
-
-#[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Destination {
     Sns(TopicSpec),
     Sqs(SqsSpec),
     Webhook(WebhookSpec),
     Email(EmailSpec),
-}
-
-#[derive(Default)]
-pub(crate) struct Message {
-    pub id: String,
-    /// What deleting it takes.
-    pub receipt: String,
-    pub body: String,
-    /// Only Pub/Sub's are read.
-    pub attributes: std::collections::HashMap<String, String>,
-}
-
-#[async_trait]
-pub(crate) trait Queue: Send + Sync {
-    /// The most messages that one receive gives.
-    fn batch_size(&self) -> usize;
-
-    /// With `wait`, the service may hold the request until there is a message.
-    async fn receive(&self, wait: bool) -> Result<Vec<Message>>;
-
-    /// Deletes what one receive gave.
-    async fn delete(&self, messages: &[Message]) -> Result<()>;
-
-    /// About how many messages are waiting, if the service tells.
-    async fn backlog(&self) -> Result<Option<u64>>;
 }
 
 impl IntegrationSpec for NotificationSpec {
@@ -169,42 +140,6 @@ impl NotificationSpec {
     }
 }
 
-impl QueueSpec {
-    pub(crate) fn cloud(&self) -> Cloud {
-        match self {
-            Self::Sqs(_) => Cloud::Aws,
-            Self::Azure(_) => Cloud::Azure,
-            Self::PubSub(_) => Cloud::Gcp,
-        }
-    }
-
-    /// As SHOW PIPES gives it.
-    pub(crate) fn name(&self) -> String {
-        match self {
-            Self::Sqs(queue) => queue.arn().to_string(),
-            Self::Azure(_) => self.address(),
-            Self::PubSub(subscription) => subscription.name.clone(),
-        }
-    }
-
-    /// The same for every integration on one queue.
-    pub(crate) fn address(&self) -> String {
-        match self {
-            Self::Sqs(queue) => queue.url.to_string(),
-            Self::Azure(queue) => queue.url.to_string(),
-            Self::PubSub(subscription) => subscription.url(),
-        }
-    }
-
-    pub(crate) async fn open(&self) -> Result<Box<dyn Queue>> {
-        Ok(match self {
-            Self::Sqs(queue) => Box::new(queue.open().await),
-            Self::Azure(queue) => Box::new(queue.open()?),
-            Self::PubSub(subscription) => Box::new(subscription.clone()),
-        })
-    }
-}
-
 impl Destination {
     /// Success means that the service has taken the message.
     async fn send(&self, settings: &Settings, letter: &Letter) -> Result<()> {
@@ -260,43 +195,4 @@ pub(crate) fn default_queue(
             _ => None,
         }
     }))
-}
-
-/// The name of an integration, bare or in a string.
-pub(crate) fn take_name(options: &mut Options, key: &str) -> Result<Option<String>> {
-    match options.take_name(key)? {
-        Some(name) if name.schema.is_some() => {
-            Err(Error::invalid(format_args!("{key} takes the name of an integration, which has one part.")))
-        }
-        name => Ok(name.map(|name| name.name)),
-    }
-}
-
-fn required<T>(options: &mut Options, key: &str, read: impl FnOnce(&str) -> Option<T>) -> Result<T> {
-    options.take_with(key, read)?.ok_or_else(|| missing(key))
-}
-
-fn missing(key: &str) -> Error {
-    Error::invalid(format_args!("This notification integration needs {key}."))
-}
-
-/// An HTTP URL. The error does not quote the text, which may hold a secret.
-fn take_url(options: &mut Options, key: &str) -> Result<Option<Url>> {
-    let parse =
-        |text: Option<&str>| Url::parse(text?).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let invalid =
-        || Error::invalid(format_args!("{key} must be a URL that starts with https:// or http://."));
-    options.take(key).map(|value| parse(value.as_text()).ok_or_else(invalid)).transpose()
-}
-
-/// A URL that may be shown.
-fn take_public_url(options: &mut Options, key: &str) -> Result<Option<Url>> {
-    match take_url(options, key)? {
-        Some(url) if url.query().is_some() || url.fragment().is_some() || url.authority().contains('@') => {
-            Err(Error::invalid(format_args!(
-                "{key} must have no query and no user. Secrets go in CREDENTIALS."
-            )))
-        }
-        url => Ok(url),
-    }
 }

@@ -7,7 +7,8 @@ use moulin_types::{Error, Options, Result, excerpt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Message, Queue, required};
+use super::options::required;
+use super::{Message, Queue};
 use crate::cloud::gcp::Identity;
 use crate::cloud::{Properties, causes, failure, http, take_endpoint};
 

@@ -8,8 +8,9 @@ use moulin_storage::Reader;
 use moulin_types::{Error, Options, Result, excerpt};
 use serde_json::json;
 
+use super::options::required;
 use super::sqs::SqsSpec;
-use super::{QueueSpec, default_queue, inbound_queue, required};
+use super::{QueueSpec, default_queue, inbound_queue};
 use crate::cloud::aws::{self, Identity, failure};
 use crate::cloud::{Cloud, Properties, take_endpoint};
 

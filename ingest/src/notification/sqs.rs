@@ -8,8 +8,9 @@ use moulin_types::{Error, Options, Result};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::options::{missing, take_public_url};
 use super::sns::Arn;
-use super::{Message, Queue, missing, take_public_url};
+use super::{Message, Queue};
 use crate::cloud::Properties;
 use crate::cloud::aws::{Identity, failure, region};
 

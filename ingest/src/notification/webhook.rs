@@ -4,7 +4,7 @@ use moulin_types::{Error, Options, Result};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use super::{missing, take_url};
+use super::options::{missing, take_url};
 use crate::cloud::{HIDDEN, Properties, causes, http};
 
 pub(super) const MESSAGE_PLACEHOLDER: &str = "SNOWFLAKE_WEBHOOK_MESSAGE";

@@ -1,15 +1,16 @@
 //! Stages: the places that files are loaded from.
 //!
-//! An internal stage is a folder of the server's, named after the id of the stage, table or user that owns
-//! it, and is removed once its owner is gone for good. A `file://` stage is somebody else's folder, and every use of
-//! it passes the [`Guard`]. Any other URL leads to a bucket or container. Everything here blocks.
+//! An internal stage is a folder of the server's. A `file://` stage is somebody else's folder, and every use of it
+//! passes the [`Guard`]. Any other URL leads to a bucket or container. Everything here blocks.
 
 mod ddl;
 mod external;
 mod files;
 mod guard;
+mod internal;
 mod lease;
 mod local;
+mod location;
 mod pattern;
 mod publish;
 mod remote;
@@ -21,21 +22,22 @@ mod transfer;
 mod upload;
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use moulin_config::Settings;
 use moulin_engine::{Engine, Outcome, Privilege, StatementContext, TableProperties};
 use moulin_sql::{Definition, ObjectType, ShowSubject, StageLocation, StageRef, Statement};
-use moulin_storage::{Object, ObjectId, ObjectKind, Reach, Reader, Store, durable};
-use moulin_types::{Error, ObjectName, Options, Result, excerpt};
+use moulin_storage::{Object, ObjectKind, Reader, Store};
+use moulin_types::{Error, ObjectName, Options, Result};
 use parking_lot::Mutex;
 
 pub(crate) use ddl::{DIRECTORY, directory_options, is_cloned, privileges_on};
 pub use files::{FileStore, FileVersion, NewFile, OpenFile, Opening, StagedFile, Writer};
+pub(crate) use internal::INTERNAL_SCHEME;
 pub use local::{LocalFiles, WatchFolder};
+pub use location::{Location, Stage};
+pub(crate) use location::{key_below, path_below};
 pub use pattern::Pattern;
 pub(crate) use rights::require_create_integration;
 pub(crate) use transfer::{matching_files, md5_of};
@@ -44,43 +46,15 @@ pub use upload::Upload;
 use ddl::StageSpec;
 use external::{External, take_access};
 use guard::{Guard, real_path};
-use local::folder_of;
-use remote::{Buckets, RemoteFiles};
-
-use crate::cloud::CloudUrl;
-
-/// How the URLs of files in internal stages begin.
-pub(crate) const INTERNAL_SCHEME: &str = "stage://";
+use internal::remove_folder;
+use location::{Files, bad_key, is_plain_key};
+use remote::Buckets;
 
 pub struct Stages {
     store: Arc<Store>,
     guard: Arc<Guard>,
     buckets: Buckets,
     sweeping: Mutex<()>,
-}
-
-enum Files {
-    Local(LocalFiles),
-    Remote(RemoteFiles),
-}
-
-pub struct Stage {
-    files: Files,
-    /// The stage, table or user that was named. A URL has none.
-    holder: Option<Object>,
-    /// The object whose folder this is, if the stage is internal.
-    owner: Option<ObjectId>,
-    /// What results show in front of a key.
-    shown_root: String,
-    file_format: Option<Options>,
-    copy_options: Options,
-}
-
-/// The files of a stage whose keys start with `prefix`.
-#[derive(Clone)]
-pub struct Location {
-    pub stage: Arc<Stage>,
-    pub prefix: String,
 }
 
 impl Stages {
@@ -217,200 +191,8 @@ impl Stages {
         self.guard.check(&real_path(file).unwrap_or_default(), file)
     }
 
-    /// The files of the internal stage of a stage, table or user.
-    pub fn internal_files(&self, owner: ObjectId) -> Result<LocalFiles> {
-        match self.store.read(|reader| reader.object(owner))? {
-            Some(_) => Ok(self.files_of(owner)),
-            None => Err(Error::not_found("Stage", owner)),
-        }
-    }
-
-    pub fn begin_upload(&self, owner: ObjectId, key: &str) -> Result<Upload> {
-        self.store.files().disk_space()?.check()?;
-        self.internal_files(owner)?.begin_upload(key)
-    }
-
     /// Cancels every request to a bucket, now and from now on, so that one that hangs holds up no shutdown.
     pub(crate) fn close(&self) {
         self.buckets.close();
-    }
-
-    /// Frees the files of internal stages whose owners are gone. What fails is left for the next sweep.
-    pub(crate) fn sweep(&self) {
-        let _alone = self.sweeping.lock();
-        let remove = |folder: &PathBuf| {
-            let _changing = self.store.stage_files().changing_names();
-            remove_folder(folder)
-        };
-        let swept = self.abandoned_folders().and_then(|folders| folders.iter().try_for_each(remove));
-        if let Err(error) = swept {
-            tracing::warn!(%error, "could not free the files of a dropped stage");
-        }
-    }
-
-    fn abandoned_folders(&self) -> Result<Vec<PathBuf>> {
-        let failed = |error| Error::io("list the internal stages", error);
-        // Listed before the catalog is read: a folder is made only after its owner, so none looks abandoned
-        // for being new.
-        let entries: Vec<_> =
-            fs::read_dir(self.store.stage_dir()).and_then(Iterator::collect).map_err(failed)?;
-        self.store.read(|reader| {
-            let mut abandoned = Vec::new();
-            for entry in entries {
-                if let Some(owner) = entry.file_name().to_str().and_then(|name| name.parse().ok())
-                    && !is_kept(reader, ObjectId(owner))?
-                {
-                    abandoned.push(entry.path());
-                }
-            }
-            Ok(abandoned)
-        })
-    }
-
-    fn files_of(&self, owner: ObjectId) -> LocalFiles {
-        let root = self.store.stage_dir().join(owner.to_string());
-        LocalFiles::internal(root, &self.store, format!("{INTERNAL_SCHEME}{owner}/"))
-    }
-}
-
-impl Stage {
-    fn new(files: Files, shown_root: String) -> Self {
-        Self {
-            files,
-            holder: None,
-            owner: None,
-            shown_root,
-            file_format: None,
-            copy_options: Options::default(),
-        }
-    }
-
-    pub fn files(&self) -> &dyn FileStore {
-        match &self.files {
-            Files::Local(files) => files,
-            Files::Remote(files) => files,
-        }
-    }
-
-    fn remote(&self) -> Option<&RemoteFiles> {
-        match &self.files {
-            Files::Local(_) => None,
-            Files::Remote(files) => Some(files),
-        }
-    }
-
-    /// Whether the stage is in a bucket or container.
-    pub fn is_remote(&self) -> bool {
-        self.remote().is_some()
-    }
-
-    /// Where a remote stage is. An object's name is this URL's path and then its key.
-    pub fn bucket(&self) -> Option<&CloudUrl> {
-        self.remote().map(RemoteFiles::root)
-    }
-
-    /// Does not block. `None` for a stage whose files open at once.
-    pub(crate) fn begin_open(&self, key: &str) -> Option<Opening> {
-        self.remote().map(|files| files.begin_open(key))
-    }
-
-    /// A client for the stage's bucket and its region, if it is in S3. It does not try requests again.
-    pub fn s3_client(&self) -> Result<Option<aws_sdk_s3::Client>> {
-        self.remote().map_or(Ok(None), RemoteFiles::s3_client)
-    }
-
-    pub(crate) fn holder(&self) -> Option<&Object> {
-        self.holder.as_ref()
-    }
-
-    pub fn is_internal(&self) -> bool {
-        self.owner.is_some()
-    }
-
-    /// The URL that every key extends, the same for every stage on one folder. It ends in `/`.
-    pub fn root_url(&self) -> String {
-        match &self.files {
-            Files::Local(files) => files.root_url(),
-            Files::Remote(files) => files.root().to_string(),
-        }
-    }
-
-    /// The file's name in the results of COPY, LIST and REMOVE.
-    pub fn display_name(&self, key: &str) -> String {
-        format!("{}{key}", self.shown_root)
-    }
-
-    /// METADATA$FILENAME, and what PATTERN must match. A stage's folder counts as its bucket.
-    pub fn full_path(&self, key: &str) -> String {
-        format!("{}{key}", self.bucket().map_or("", |root| &root.path))
-    }
-
-    pub fn file_format(&self) -> Option<&Options> {
-        self.file_format.as_ref()
-    }
-
-    pub fn copy_options(&self) -> &Options {
-        &self.copy_options
-    }
-}
-
-impl Location {
-    /// The file's path relative to this location.
-    pub fn path_of<'a>(&self, key: &'a str) -> &'a str {
-        path_below(&self.prefix, key)
-    }
-
-    /// What [`path_of`](Self::path_of) is relative to, as results show it.
-    pub fn url_of_folder(&self, key: &str) -> String {
-        self.stage.display_name(&key[..key.len() - self.path_of(key).len()])
-    }
-
-    pub(crate) fn watch_folder(&self) -> Result<WatchFolder> {
-        let Files::Local(files) = &self.stage.files else {
-            return Err(Error::invalid("A bucket cannot be watched like a folder."));
-        };
-        if self.stage.is_internal() && !files.root().exists() {
-            durable::create_dir_all(files.root())
-                .map_err(|error| Error::io("create a stage's folder", error))?;
-        }
-        files.watch_folder(&self.prefix)
-    }
-}
-
-/// The part of a key below the folder that a prefix names. The prefix `in` names `in/`, but not `inbox/`.
-pub(crate) fn path_below<'a>(prefix: &str, key: &'a str) -> &'a str {
-    let below_folder = key.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('/'));
-    below_folder.or_else(|| key.strip_prefix(folder_of(prefix))).unwrap_or(key)
-}
-
-/// The key of a path that is relative to the folder that a prefix names.
-pub(crate) fn key_below(prefix: &str, path: &str) -> String {
-    let separator = if prefix.is_empty() || prefix.ends_with('/') { "" } else { "/" };
-    format!("{prefix}{separator}{}", path.trim_start_matches('/'))
-}
-
-/// Whether every store and tool takes the key for the same path.
-fn is_plain_key(key: &str) -> bool {
-    key.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\0'))
-}
-
-fn bad_key(key: &str) -> Error {
-    let key = excerpt(key.as_bytes());
-    Error::invalid(format!("Cannot store '{key}': no part of a staged path may be empty, '.' or '..'."))
-}
-
-/// Whether the object is live, or can be brought back.
-fn is_kept(reader: &Reader, id: ObjectId) -> Result<bool> {
-    reader
-        .object_ever(id)?
-        .map_or(Ok(false), |owner| reader.is_restorable(&owner, Reach::FailSafe, Timestamp::now()))
-}
-
-fn remove_folder(folder: &Path) -> Result<()> {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            Err(Error::io(format_args!("remove '{}'", folder.display()), error))
-        }
-        _ => Ok(()),
     }
 }

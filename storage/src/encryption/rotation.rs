@@ -113,14 +113,9 @@ impl Transaction<'_> {
 
 /// All of these block.
 impl Store {
-    /// While it is held, no key comes or goes and nothing is re-encrypted.
-    pub fn hold_keys(&self) -> MutexGuard<'_, ()> {
-        self.changing_keys.lock()
-    }
-
     /// Other nodes would neither learn of a new key, nor tell of their uncommitted files under an old one.
     fn change_keys(&self) -> Result<(MutexGuard<'_, ()>, Option<Gate>)> {
-        let busy = || Error::io("change the keys", "a re-encryption or a backup is under way");
+        let busy = || Error::io("change the keys", "a re-encryption or another change of them is under way");
         Ok((self.changing_keys.try_lock().ok_or_else(busy)?, self.be_alone("A change of keys")?))
     }
 
