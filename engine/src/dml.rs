@@ -14,7 +14,7 @@ use moulin_types::Result;
 pub use bound_rows::BoundRows;
 pub(crate) use change::change;
 pub(crate) use insert::{insert, multi_insert, truncate};
-pub(crate) use write::Write;
+pub(crate) use write::{RowWriter, Write, for_each_batch};
 pub(crate) use writers::write_partitions;
 
 use crate::deadline::unless_cancelled;

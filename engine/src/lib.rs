@@ -25,6 +25,8 @@ mod notifier;
 mod outcome;
 mod parameters;
 mod policy;
+#[expect(dead_code, reason = "no statement refreshes a table yet")]
+mod refresh;
 mod session;
 mod session_facts;
 mod system;

@@ -1,6 +1,7 @@
 //! Snowflake's rules for implicit casts and result types. Every operator and function builds its
 //! scalars through a [`Typer`], so each rule is written once.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion::logical_expr::Operator;
@@ -19,11 +20,13 @@ const SCALE_MAX: u8 = 37;
 pub(crate) struct Typer {
     pub formats: Arc<TextFormats>,
     pub paths: StoredPaths,
+    /// The time has been put into an expression, as a constant.
+    pub has_read_clock: Cell<bool>,
 }
 
 impl Typer {
     pub fn new(formats: Arc<TextFormats>) -> Self {
-        Self { formats, paths: StoredPaths::default() }
+        Self { formats, paths: StoredPaths::default(), has_read_clock: Cell::new(false) }
     }
 
     pub fn cast(&self, value: Scalar, to: SqlType) -> Result<Scalar> {

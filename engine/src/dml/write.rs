@@ -74,7 +74,7 @@ impl Write {
 }
 
 /// Writes chosen rows of a query as a table's, and counts them.
-pub(super) struct RowWriter {
+pub(crate) struct RowWriter {
     writer: PartitionWriter,
     columns: Vec<Column>,
     checks: Checks,
@@ -116,7 +116,7 @@ impl RowWriter {
 }
 
 /// Runs a query on its own threads, and hands its rows to `take` on this one.
-pub(super) fn for_each_batch(
+pub(crate) fn for_each_batch(
     context: &StatementContext,
     plan: Plan,
     mut take: impl FnMut(RecordBatch) -> Result<()>,

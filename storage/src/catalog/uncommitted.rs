@@ -8,17 +8,50 @@ use std::sync::Arc;
 use moulin_types::Result;
 
 use super::commit::Transaction;
-use super::deletion::Deletion;
+use super::deletion::{Deletion, RowChanges};
 use super::object::ObjectId;
 use super::reader::Reader;
 use super::table::{Origin, Partition, PartitionId, TableSnapshot};
+use crate::RowDelta;
 use crate::partition::{NewPartition, PartitionFiles};
+
+/// A preview's partitions and rows are numbered from here, where no counter ever gets.
+const PREVIEW_IDS: (u64, u64) = (1 << 37, 1 << 59);
 
 #[derive(Clone, Debug, Default)]
 pub struct UncommittedRows {
     /// As [`Transaction::reserve_ids`] gave them.
     pub added: Vec<Partition>,
     pub deleted: Vec<Deletion>,
+}
+
+impl RowChanges {
+    /// What these changes would make of the snapshot that they were worked out from, and how that differs from it.
+    /// The new partitions can be read for as long as the changes are kept.
+    pub fn preview(&self, before: &TableSnapshot) -> (TableSnapshot, RowDelta) {
+        let ((first_id, mut next_row), mut added) = (PREVIEW_IDS, Vec::new());
+        for (new, id) in self.updated.iter().chain(&self.inserted).zip(first_id..) {
+            let (origin, row_ids) = match new.stored_row_ids() {
+                Some(row_ids) => (Origin::Update, row_ids),
+                None => (Origin::Insert, next_row..next_row + new.rows),
+            };
+            next_row += new.rows;
+            added.push(Partition::of(new, PartitionId(id), origin, row_ids, before.version));
+        }
+        let gone: HashMap<_, _> = self.deleted.iter().map(|one| (one.partition.id, &one.positions)).collect();
+        let (mut left, mut deleted) = (before.partitions.clone(), Vec::new());
+        for partition in &mut left {
+            if let Some(&positions) = gone.get(&partition.id) {
+                let others = Arc::new(partition.all_positions() - positions);
+                deleted.push(Partition { deleted: others, ..partition.clone() });
+                *Arc::make_mut(&mut partition.deleted) |= positions;
+            }
+        }
+        left.retain(|partition| partition.live_rows() > 0);
+        left.extend(added.iter().cloned());
+        let of = |partitions| TableSnapshot { partitions, schema: before.schema.clone(), ..*before };
+        (of(left), RowDelta { inserted: of(added), deleted: of(deleted) })
+    }
 }
 
 impl Reader {

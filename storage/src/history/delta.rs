@@ -19,6 +19,12 @@ pub struct RowDelta {
     pub deleted: TableSnapshot,
 }
 
+impl RowDelta {
+    pub fn is_empty(&self) -> bool {
+        self.inserted.partitions.is_empty() && self.deleted.partitions.is_empty()
+    }
+}
+
 /// Some rows of a partition, by position.
 pub(super) type Chosen = (Partition, RoaringBitmap);
 

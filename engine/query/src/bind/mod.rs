@@ -33,6 +33,7 @@ mod source;
 mod spread;
 mod subquery;
 mod table_function;
+mod tracker;
 mod values;
 mod variable;
 mod view;
@@ -53,6 +54,7 @@ use crate::typing::Typer;
 
 pub(crate) use scope::Scope;
 pub use sequence::SequenceName;
+pub(crate) use tracker::{Arm, Tag, Tracker, with_columns_of};
 pub use variable::unbound_variable;
 
 /// Aliases and CTEs are copied to each place that uses them, so a short text can stand for a vast tree.
@@ -75,6 +77,8 @@ pub(crate) struct Binder<'a> {
     closing_rows: Option<handled_table::ClosingRows>,
     pub members: Members,
     outlook: past::Outlook,
+    /// The query defines a [derived table](crate::Derivation).
+    is_derivation: bool,
     pub secrecy: secure::Secrecy,
     /// The part of a column's definition that is being bound.
     in_column: Option<&'static str>,
@@ -110,6 +114,7 @@ impl<'a> Binder<'a> {
             closing_rows: None,
             members: Members::new(),
             outlook: past::Outlook::default(),
+            is_derivation: false,
             secrecy: secure::Secrecy::default(),
             in_column: None,
             column_count: 0,

@@ -1,15 +1,18 @@
 //! AT, BEFORE and CHANGES after a table's name. On a view they apply to every table that it reads.
 
+use std::sync::{Arc, LazyLock};
+
 use jiff::{SignedDuration, Timestamp};
 use moulin_sql::{ast, object_name};
 use moulin_storage::ObjectId;
 use moulin_types::cast::{CastMode, cast_value};
-use moulin_types::{Error, ObjectName, Result, SqlType, TimestampKind, TypedValue, Value};
+use moulin_types::{Error, ObjectName, Result, SqlType, TextFormats, TimestampKind, TypedValue, Value};
 
 use super::call::named_argument;
 use super::source::BoundTable;
 use super::{Binder, BoundQuery, brief, refuse};
-use crate::{Lens, Moment, Point, Table, TableRef};
+use crate::formula::NoNames;
+use crate::{BindContext, Lens, Moment, Point, Table, TableRef};
 
 /// How the binder looks at the tables of the view that it is in.
 #[derive(Default)]
@@ -35,6 +38,7 @@ impl Binder<'_> {
         version: &ast::TableVersion,
     ) -> Result<BoundTable> {
         self.refuse_if_tracked("AT, BEFORE or CHANGES")?;
+        self.refuse_in_derivation("AT, BEFORE or CHANGES")?;
         let is_cte = name.schema.is_none() && self.ctes.iter().any(|(cte, _)| *cte == name.name);
         refuse([(is_cte, "time travel on a CTE")])?;
         let lens = match version {
@@ -53,12 +57,33 @@ impl Binder<'_> {
 
     /// Whether this is within a table or view whose changes are asked for.
     pub(super) fn is_tracked(&self) -> bool {
-        matches!(self.outlook.lens, Some(Lens::Outline))
+        matches!(self.outlook.lens, Some(Lens::Outline)) && !self.is_derivation
     }
 
     /// Fails within a view whose changes are asked for.
     pub(super) fn refuse_if_tracked(&self, what: &str) -> Result<()> {
         if self.is_tracked() { Err(super::changes::untrackable(what)) } else { Ok(()) }
+    }
+
+    pub(super) fn refuse_in_derivation(&self, what: &str) -> Result<()> {
+        refuse([(self.is_derivation, &format!("{what} in a dynamic table or materialized view"))])
+    }
+
+    /// A derived table's query over empty tables, and a binder that goes on with it but knows no names, so that it
+    /// holds no reader of the catalog.
+    pub fn derivation(mut self, query: &ast::Query) -> Result<(BoundQuery, Binder<'static>)> {
+        static NO_NAMES: LazyLock<BindContext<'static>> = LazyLock::new(|| BindContext {
+            names: &NoNames,
+            formats: Arc::clone(TextFormats::standard()),
+            now: Timestamp::UNIX_EPOCH,
+            binds: &[],
+            nulls_are_least: false,
+            profile: Arc::default(),
+        });
+        (self.outlook.lens, self.is_derivation) = (Some(Lens::Outline), true);
+        let bound = self.query(query, None)?;
+        let Self { typer, members, secrecy, column_count, .. } = self;
+        Ok((bound, Binder { typer, members, secrecy, column_count, ..Binder::new(&NO_NAMES) }))
     }
 
     /// The source's query over empty tables, and the tables and views that it consists of.
@@ -99,7 +124,7 @@ impl Binder<'_> {
             ("TIMESTAMP", Value::Timestamp(time)) => instant(time.nanos),
             ("TIMESTAMP", _) => {
                 // Text without a zone is in UTC, whatever the session's zone is.
-                let utc = moulin_types::TextFormats::standard();
+                let utc = TextFormats::standard();
                 let zoned = SqlType::Timestamp { kind: TimestampKind::Tz, scale: 9 };
                 match cast_value(&value, sql_type, zoned, utc, CastMode::Strict)? {
                     Value::Timestamp(time) => instant(time.nanos),

@@ -100,6 +100,7 @@ impl Binder<'_> {
                 }
             }
         };
+        self.refuse_in_derivation("a dynamic PIVOT")?;
         refuse([(query.relation.is_correlated(), "a dynamic PIVOT in a correlated subquery")])?;
         let query = BoundQuery { relation: query.relation.limit(0, Some(VALUES_MAX as i64 + 1)), ..query };
         let (sql_type, mut values) = (query.outputs[0].value.sql_type, Vec::new());

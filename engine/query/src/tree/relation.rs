@@ -1,12 +1,12 @@
 //! Typed relational operators.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use moulin_storage::TableSnapshot;
+use moulin_storage::{ObjectId, TableSnapshot};
 use moulin_types::SqlType;
 
 use super::{ColumnId, Flatten, Op, Scalar};
@@ -171,7 +171,7 @@ impl Relation {
         Self::Limit { input: Box::new(self), skip, fetch }
     }
 
-    fn inputs(&self) -> Vec<&Self> {
+    pub fn inputs(&self) -> Vec<&Self> {
         match self {
             Self::Unit
             | Self::Table { .. }
@@ -195,6 +195,50 @@ impl Relation {
             Self::Join { left, right, .. } => vec![left, right],
             Self::UnionAll { inputs, .. } => inputs.iter().map(|(input, _)| input).collect(),
         }
+    }
+
+    /// Leaves out the input of a [`Self::Shared`], which has other readers.
+    pub fn inputs_mut(&mut self) -> Vec<&mut Self> {
+        match self {
+            Self::Unit
+            | Self::Table { .. }
+            | Self::Rows { .. }
+            | Self::Source { .. }
+            | Self::PreviousRound { .. }
+            | Self::Sequence { .. }
+            | Self::Shared(_) => Vec::new(),
+            Self::Recursive { arms, .. } => arms.iter_mut().map(|(input, _)| input).collect(),
+            Self::Barrier { input, .. }
+            | Self::Extend { input, .. }
+            | Self::Keep { input, .. }
+            | Self::Window { input, .. }
+            | Self::Number { input, .. }
+            | Self::Flatten { input, .. }
+            | Self::Project { input, .. }
+            | Self::Filter { input, .. }
+            | Self::Aggregate { input, .. }
+            | Self::Sort { input, .. }
+            | Self::Limit { input, .. } => vec![input],
+            Self::Join { left, right, .. } => vec![left, right],
+            Self::UnionAll { inputs, .. } => inputs.iter_mut().map(|(input, _)| input).collect(),
+        }
+    }
+
+    /// Visits each operator before its inputs.
+    pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Self)) {
+        visitor(self);
+        self.inputs().into_iter().for_each(|input| input.visit(visitor));
+    }
+
+    /// The stored tables that it reads.
+    pub fn tables(&self) -> BTreeSet<ObjectId> {
+        let mut tables = BTreeSet::new();
+        self.visit(&mut |operator| {
+            if let Self::Table { snapshot, .. } = operator {
+                tables.insert(snapshot.table_id);
+            }
+        });
+        tables
     }
 
     pub fn scalars(&self) -> Vec<&Scalar> {
