@@ -8,6 +8,7 @@ import pytest
 
 from harness import ServerExited
 from harness.crash.disk import FailPoint
+from harness.crash.senders import Route
 from harness.crash.trial import BrokenPromise, Crash
 
 pytestmark = [pytest.mark.connector4, pytest.mark.timeout(600)]
@@ -30,6 +31,7 @@ LOAD_SYNCS = {
     "folder within a stage": r"^sync data/stages/[^/]+/.+/$",
 }
 SYNCS = START_SYNCS | LOAD_SYNCS
+CHECKPOINT = "sync data/catalog.db"
 
 
 def ready_trial(new_trial, seed, **settings):
@@ -113,7 +115,18 @@ def load_then_cut_power(trial):
     trial.plan(deliveries_per_route=6, files_max=2, large_share=0.5)
     trial.send()
     trial.check()
+    # Every 1,000 pages SQLite moves its log into the catalog, which makes earlier commits safe without it.
+    while not ends_with_a_commit_that_only_the_log_has(trial):
+        trial.start()
     trial.crash(Crash.POWER_CUT)
+
+
+def ends_with_a_commit_that_only_the_log_has(trial):
+    checkpoints = trial.disk.steps().count(CHECKPOINT)
+    trial.plan(deliveries_per_route=1, files_max=1, large_share=0, routes=[Route.INSERTED])
+    trial.send()
+    trial.server.kill()
+    return trial.disk.steps().count(CHECKPOINT) == checkpoints
 
 
 def test_every_sync_is_of_a_known_kind(new_trial):

@@ -206,7 +206,8 @@ def test_dropped_objects_leave_nothing_in_the_catalog_and_it_shrinks(start_serve
                 name for (name,) in catalog.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")
             ]
             # These have their own retention.
-            kept = {"commits", "former_retention", "leases", "load_history", "login_events", "query_log"}
+            kept = {"commits", "former_retention", "leases"}
+            kept |= {"compute_usage", "load_history", "login_events", "query_log"}
             return {
                 name: catalog.execute(f"SELECT count(*) FROM {name}").fetchone() for name in {*names} - kept
             }

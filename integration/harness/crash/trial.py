@@ -11,7 +11,7 @@ import multiprocessing
 import random
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 
 import snowflake.connector
@@ -92,9 +92,11 @@ class Trial:
             client.run(f"CREATE TABLE large_parcel {COLUMNS}")
             client.run("COPY INTO large_parcel FROM @copied FILES = ('large_parcel')")
 
-    def plan(self, deliveries_per_route: int, files_max: int, large_share: float) -> None:
+    def plan(
+        self, deliveries_per_route: int, files_max: int, large_share: float, routes: Iterable[Route] = Route
+    ) -> None:
         """Adds deliveries for the next `send`. `large_share` of them hold one large parcel."""
-        for _, route in itertools.product(range(deliveries_per_route), Route):
+        for _, route in itertools.product(range(deliveries_per_route), routes):
             count = 1 if route is Route.INSERTED else self.random.randint(1, files_max)
             sizes = [self.random.randint(1, 5) for _ in range(count)]
             if self.random.random() < large_share:
