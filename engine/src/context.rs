@@ -34,7 +34,7 @@ pub struct StatementContext {
     pub(crate) participation: Arc<Participation>,
     /// The statement as messages name it, such as `CREATE TABLE`.
     pub(crate) action: Arc<str>,
-    /// The view that the statement replaces, and so must not read.
+    /// The view or derived table that the statement replaces, and so must not read.
     pub(crate) replaced_view: Option<ObjectId>,
     pub(crate) is_in_policy: bool,
     /// The version up to which it reads streams outside a transaction, however often it is bound.
@@ -50,6 +50,12 @@ pub struct SessionSettings {
     database: Option<String>,
     schema: Option<String>,
     parameters: Vec<(String, String)>,
+}
+
+impl SessionSettings {
+    pub(crate) fn parameters(&self) -> Result<Arc<Parameters>> {
+        Arc::<Parameters>::default().with_known(&self.parameters)
+    }
 }
 
 impl StatementContext {
@@ -132,8 +138,8 @@ impl StatementContext {
 
     /// This statement, as if its session had those settings.
     pub fn with_settings(&self, settings: &SessionSettings) -> Result<Self> {
-        let SessionSettings { database, schema, parameters } = settings.clone();
-        let parameters = Arc::<Parameters>::default().with_known(&parameters)?;
+        let (SessionSettings { database, schema, .. }, parameters) =
+            (settings.clone(), settings.parameters()?);
         let state = SessionState { database, schema, parameters, ..self.state().clone() };
         Ok(Self { state: Arc::new(state), ..self.clone() })
     }
@@ -226,7 +232,7 @@ impl StatementContext {
             formats: self.formats().clone(),
             now: self.now,
             binds: &self.binds,
-            nulls_are_least: self.state.parameters.text("DEFAULT_NULL_ORDERING") == "FIRST",
+            nulls_are_least: self.state.parameters.nulls_are_least(),
             profile: Arc::clone(&self.profile),
         });
         self.profile.add_planning(started.elapsed());
@@ -278,7 +284,9 @@ impl StatementContext {
             ObjectKind::Schema => full.schema = Some(database(&name.schema)?),
             ObjectKind::Table
             | ObjectKind::ExternalTable
+            | ObjectKind::DynamicTable
             | ObjectKind::View
+            | ObjectKind::MaterializedView
             | ObjectKind::Stream
             | ObjectKind::Stage
             | ObjectKind::FileFormat

@@ -12,7 +12,7 @@ use crate::ddl::{kind_of, routine};
 use crate::history::{clone, stream_ddl, undrop};
 use crate::variables;
 use crate::warehouse::{ddl as warehouse, monitor, needs_turn};
-use crate::{Outcome, StatementContext, StatementKind, dml, parameters, policy};
+use crate::{Outcome, StatementContext, StatementKind, derived, dml, parameters, policy};
 
 pub(crate) async fn execute(context: &StatementContext, statement: &Statement) -> Result<Outcome> {
     if context.cancel().is_cancelled() {
@@ -94,6 +94,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             Definition::Stream(definition) => stream_ddl::create(context, &create, definition),
             Definition::Clone(definition) => clone::create(context, &create, definition),
             Definition::View(definition) => view::create(context, &create, definition),
+            Definition::Derived(definition) => derived::create(context, &create, definition),
             Definition::Sequence(settings) => sequence::create(context, &create, *settings),
             Definition::Routine(definition) => routine::create(context, &create, definition),
             Definition::Policy(definition) => policy::create(context, &create, definition),
@@ -110,7 +111,9 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             ObjectType::Stream => context.drop_object(ObjectKind::Stream, &drop).wait(),
             ObjectType::View => context.drop_object(ObjectKind::View, &drop).wait(),
             ObjectType::Sequence => context.drop_object(ObjectKind::Sequence, &drop).wait(),
-            ObjectType::Function
+            ObjectType::DynamicTable
+            | ObjectType::MaterializedView
+            | ObjectType::Function
             | ObjectType::Procedure
             | ObjectType::MaskingPolicy
             | ObjectType::RowAccessPolicy => context.drop_object(kind_of(drop.kind)?, &drop).wait(),
@@ -134,6 +137,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             ShowSubject::Objects(kind @ (ObjectType::MaskingPolicy | ObjectType::RowAccessPolicy)) => {
                 policy::show(context, kind_of(kind)?, &show)
             }
+            ShowSubject::Objects(kind) if kind.is_derived() => derived::show(context, kind_of(kind)?, &show),
             ShowSubject::Listing(subject) => listing::show(context, subject, &show),
             ShowSubject::Objects(ObjectType::Procedure) => {
                 routine::show(context, ObjectKind::Procedure, &show)
@@ -148,9 +152,11 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
         Statement::Describe { kind, name } => match kind {
             ObjectType::Database => database::describe(context, ObjectKind::Database, &name),
             ObjectType::Schema => database::describe(context, ObjectKind::Schema, &name),
-            ObjectType::Table | ObjectType::View | ObjectType::ExternalTable => {
-                relation::describe(context, crate::ddl::kind_of(kind)?, &name)
-            }
+            ObjectType::Table
+            | ObjectType::View
+            | ObjectType::ExternalTable
+            | ObjectType::DynamicTable
+            | ObjectType::MaterializedView => relation::describe(context, crate::ddl::kind_of(kind)?, &name),
             ObjectType::MaskingPolicy | ObjectType::RowAccessPolicy => {
                 policy::describe(context, kind_of(kind)?, &name)
             }
@@ -201,6 +207,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             if_exists,
             action,
         } => policy::alter(context, kind_of(kind)?, &name, if_exists, action),
+        Statement::AlterDerived(statement) => derived::alter(context, statement),
         Statement::Policy(statement) => policy::execute(context, statement),
         Statement::Access(statement) => crate::access::execute(context, statement),
         Statement::Undrop(statement) => undrop::undrop(context, statement),
@@ -237,6 +244,7 @@ pub(crate) fn action(statement: &Statement) -> String {
         Statement::Drop(drop) => return format!("DROP {}", drop.kind),
         Statement::Undrop(undrop) => return format!("UNDROP {}", undrop.kind),
         Statement::Policy(statement) => return format!("ALTER {}", statement.kind),
+        Statement::AlterDerived(statement) => return format!("ALTER {}", statement.kind),
         Statement::Swap(swap) => return format!("ALTER {}", swap.kind),
         Statement::Alter { kind, .. } => return format!("ALTER {kind}"),
         Statement::Describe { kind, .. } => return format!("DESCRIBE {kind}"),

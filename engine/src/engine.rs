@@ -113,6 +113,7 @@ pub struct Engine {
     /// The server's own threads, and all of its memory for queries.
     pub(crate) queries: Arc<QueryRuntime>,
     pub(crate) warehouses: crate::warehouse::Warehouses,
+    pub(crate) passes: crate::derived::Passes,
     pub(crate) journal: Arc<Journal>,
     pub(crate) maintenance: Arc<Maintenance>,
     extensions: RwLock<Vec<Arc<dyn Extension>>>,
@@ -152,6 +153,7 @@ impl Engine {
             roles: RoleCache::default(),
             queries: Arc::new(queries),
             warehouses: Default::default(),
+            passes: Default::default(),
             journal,
             transactions: Arc::default(),
             extensions: RwLock::new(vec![Arc::new(health::Function)]),

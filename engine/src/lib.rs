@@ -8,6 +8,7 @@ mod arguments;
 mod context;
 mod ddl;
 mod deadline;
+pub mod derived;
 mod dispatch;
 mod dml;
 mod encryption;

@@ -18,7 +18,7 @@ use crate::access::TABLE_FUNCTIONS;
 use crate::history::{stream, travel};
 use crate::session::PUBLIC_SCHEMA;
 use crate::system::{self, INFORMATION_SCHEMA};
-use crate::{Extension, StatementContext, journal, policy};
+use crate::{Extension, StatementContext, derived, journal, policy};
 
 /// Views and functions within each other.
 const NESTING_MAX: usize = 50;
@@ -48,6 +48,9 @@ impl<'a> CatalogNames<'a> {
     /// The table, view or stream that a query reads by this name.
     fn to_read(&self, reader: &Reader, name: &ObjectName) -> Result<Option<Object>> {
         let found = self.search(reader, name)?;
+        if found.as_ref().is_some_and(|found| self.context.replaced_view == Some(found.id)) {
+            return Err(Error::invalid("View definition refers to view being defined."));
+        }
         found
             .map(|object| self.context.require(reader, Privilege::Select, &object).map(|()| object))
             .transpose()
@@ -171,9 +174,7 @@ impl Names for CatalogNames<'_> {
                 Some(table) if table.kind == ObjectKind::Table => {
                     Some(Table::Stored(self.context.snapshot(&reader, table.id)?))
                 }
-                Some(view) if self.context.replaced_view == Some(view.id) => {
-                    return Err(Error::invalid("View definition refers to view being defined."));
-                }
+                Some(found) if found.kind.is_derived() => Some(derived::open(&self.context, &reader, found)?),
                 Some(view) if view.kind == ObjectKind::View => {
                     Some(Table::View(crate::ddl::view::open(&reader, &view)?))
                 }
@@ -245,7 +246,12 @@ impl Names for CatalogNames<'_> {
     }
 
     fn table_function(&self, name: &ObjectName, arguments: &Arguments) -> Result<Option<Table>> {
-        let own = [journal::table_function, policy::table_function, crate::users::table_function];
+        let own = [
+            journal::table_function,
+            policy::table_function,
+            derived::table_function,
+            crate::users::table_function,
+        ];
         let answer = own
             .iter()
             .find_map(|function| function(&self.context, &self.reader.lock(), name, arguments).transpose());

@@ -252,6 +252,10 @@ impl Parameters {
         self.chosen.iter().map(|((name, _), value)| ((*name).to_owned(), value.to_string())).collect()
     }
 
+    pub(crate) fn nulls_are_least(&self) -> bool {
+        self.text("DEFAULT_NULL_ORDERING") == "FIRST"
+    }
+
     pub(crate) fn timeout(&self) -> Duration {
         match self.get(TIMEOUT) {
             Some(ParameterValue::Number(seconds @ 1..)) => Duration::from_secs(seconds),

@@ -1,4 +1,4 @@
-//! Task graphs and alerts.
+//! Task graphs, alerts, and the times at which derived tables are refreshed.
 //!
 //! The catalog alone says what is due, running and done; memory holds only timers and the means to cancel.
 //! `progress` changes that state, one commit for each transition. `driver` and `worker` carry out the open runs
@@ -18,6 +18,7 @@ mod health;
 mod history;
 mod news;
 mod progress;
+mod refreshes;
 mod rights;
 mod schedule;
 mod show;
@@ -25,6 +26,7 @@ mod show;
 mod tests;
 mod timer;
 mod triggers;
+mod watch;
 mod worker;
 
 use std::collections::HashMap;
@@ -39,7 +41,8 @@ use moulin_storage::{Object, ObjectId, ObjectKind, Reader, Transaction};
 use moulin_types::{Error, ObjectName, Result, Rows, TypedValue};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::watch::{Receiver, Sender};
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -68,7 +71,7 @@ pub struct Scheduler {
     /// By the id of their run.
     drivers: Mutex<HashMap<u64, Arc<Driver>>>,
     /// For each root that somebody waits on: changes when one of its tasks ends.
-    progress: Mutex<HashMap<ObjectId, watch::Sender<()>>>,
+    progress: Mutex<HashMap<ObjectId, Sender<()>>>,
 }
 
 impl Scheduler {
@@ -94,7 +97,8 @@ impl Scheduler {
         history::register(&scheduler.engine);
         scheduler.background(scheduler.clone().follow_news(scheduler.engine.store().news()));
         scheduler.background(scheduler.clone().keep_time(scheduler.clock.now()));
-        scheduler.background(scheduler.clone().follow_triggers());
+        scheduler.background(scheduler.clone().follow::<triggers::Trigger>());
+        scheduler.background(scheduler.clone().follow::<refreshes::Chain>());
         scheduler.background(scheduler.clone().forget_old_runs());
         scheduler
     }
@@ -158,7 +162,7 @@ impl Scheduler {
         }
     }
 
-    fn watch_progress(&self, root: ObjectId) -> watch::Receiver<()> {
+    fn watch_progress(&self, root: ObjectId) -> Receiver<()> {
         self.progress.lock().entry(root).or_default().subscribe()
     }
 

@@ -3,15 +3,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use jiff::{SignedDuration, Timestamp};
-use moulin_engine::{Privilege, StatementContext};
+use moulin_engine::{Engine, Privilege, StatementContext};
 use moulin_sql::parse_expr;
 use moulin_storage::tasks::{Origin, RunRequest, RunState};
 use moulin_storage::{Object, ObjectId, ObjectKind, Reader};
 use moulin_types::{ObjectName, Result};
-use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -19,25 +17,18 @@ use crate::Scheduler;
 use crate::definition::Overlap;
 use crate::graph::Member;
 use crate::progress::{backoff, is_busy};
+use crate::watch::Watched;
 use crate::worker::{holds, open_session};
 
 /// How long a task that left its data where it was waits for more, before it runs again regardless.
 const RETRY_UNCONSUMED_AFTER: SignedDuration = SignedDuration::from_secs(30);
-/// However often objects change, finding the triggers anew takes at most this share of a thread.
-const SURVEY_SHARE: u32 = 10;
 
 /// All that a waiting task's decision rests on, besides its streams' data.
 #[derive(PartialEq)]
-struct Trigger {
+pub(crate) struct Trigger {
     root: Object,
     streams: Vec<Option<ObjectId>>,
     sources: Vec<ObjectId>,
-}
-
-/// A waiting task. Dropping `wake` ends its watch.
-struct Watch {
-    trigger: Trigger,
-    wake: watch::Sender<()>,
 }
 
 /// Where each stream stands that has data.
@@ -70,19 +61,6 @@ pub(crate) fn check_streams(owner: &StatementContext, reader: &Reader, root: &Me
     root.task.triggers().iter().try_for_each(readable)
 }
 
-fn survey(reader: &Reader) -> Result<HashMap<ObjectId, Trigger>> {
-    let mut triggers = HashMap::new();
-    for id in reader.triggered_tasks()? {
-        let Some(root) = Member::find(reader, id)? else { continue };
-        let (streams, mut sources) = (streams(reader, &root)?, Vec::new());
-        for stream in streams.iter().flatten() {
-            sources.extend(reader.stream(*stream)?.sources);
-        }
-        triggers.insert(id, Trigger { root: root.object, streams, sources });
-    }
-    Ok(triggers)
-}
-
 fn backlog(reader: &Reader, root: &Member) -> Result<Backlog> {
     let mut backlog = Vec::new();
     for id in streams(reader, root)?.into_iter().flatten() {
@@ -107,84 +85,36 @@ fn has_moved(reader: &Reader, backlog: &Backlog) -> Result<bool> {
     Ok(false)
 }
 
+impl Watched for Trigger {
+    fn survey(engine: &Arc<Engine>) -> Result<HashMap<ObjectId, Self>> {
+        let (reader, share) = (engine.store().begin_read()?, engine.store().share());
+        let mut triggers = HashMap::new();
+        for id in reader.triggered_tasks()?.into_iter().filter(|root| share.includes_task(*root)) {
+            let Some(root) = Member::find(&reader, id)? else { continue };
+            let (streams, mut sources) = (streams(&reader, &root)?, Vec::new());
+            for stream in streams.iter().flatten() {
+                sources.extend(reader.stream(*stream)?.sources);
+            }
+            triggers.insert(id, Self { root: root.object, streams, sources });
+        }
+        Ok(triggers)
+    }
+
+    fn sources(&self) -> &[ObjectId] {
+        &self.sources
+    }
+
+    async fn keep_watch(
+        scheduler: Arc<Scheduler>,
+        root: ObjectId,
+        woken: watch::Receiver<Self>,
+    ) -> Option<()> {
+        scheduler.keep_watch(root, woken).await
+    }
+}
+
 impl Scheduler {
-    /// Keeps a watch for each triggered task, and wakes those that a commit concerns.
-    pub(crate) async fn follow_triggers(self: Arc<Self>) {
-        let store = self.engine.store();
-        let (mut objects, mut rows) = (store.schema_changes(), store.row_changes());
-        let mut watches: HashMap<ObjectId, Watch> = HashMap::new();
-        let mut by_source: HashMap<ObjectId, Vec<ObjectId>> = HashMap::new();
-        let mut rested = tokio::time::Instant::now();
-        objects.mark_changed();
-        loop {
-            let altered = async {
-                tokio::time::sleep_until(rested).await;
-                objects.changed().await
-            };
-            let changed = tokio::select! {
-                changed = rows.recv() => Some(changed),
-                _ = altered => None,
-            };
-            match changed {
-                Some(Ok(tables)) => {
-                    let roots = tables.iter().filter_map(|table| by_source.get(table)).flatten();
-                    roots.filter_map(|root| watches.get(root)).for_each(|watch| watch.wake.send_replace(()));
-                }
-                Some(Err(RecvError::Lagged(_))) => {
-                    watches.values().for_each(|watch| watch.wake.send_replace(()))
-                }
-                Some(Err(RecvError::Closed)) => return,
-                None => {
-                    let began = Instant::now();
-                    let Some(mut triggers) =
-                        self.persist("find the triggered tasks", || self.read(survey)).await
-                    else {
-                        return;
-                    };
-                    let share = store.share();
-                    triggers.retain(|root, _| share.includes_task(*root));
-                    self.keep_watches(&mut watches, triggers);
-                    by_source.clear();
-                    for (root, watch) in &watches {
-                        watch
-                            .trigger
-                            .sources
-                            .iter()
-                            .for_each(|source| by_source.entry(*source).or_default().push(*root));
-                    }
-                    rested = tokio::time::Instant::now() + began.elapsed() * (SURVEY_SHARE - 1);
-                }
-            }
-        }
-    }
-
-    /// A new or changed watch looks at once, so it misses no commit from before the survey.
-    fn keep_watches(
-        self: &Arc<Self>,
-        watches: &mut HashMap<ObjectId, Watch>,
-        triggers: HashMap<ObjectId, Trigger>,
-    ) {
-        watches.retain(|root, _| triggers.contains_key(root));
-        for (root, trigger) in triggers {
-            match watches.get_mut(&root) {
-                Some(watch) if watch.trigger == trigger => {}
-                Some(watch) => {
-                    watch.trigger = trigger;
-                    watch.wake.send_replace(());
-                }
-                None => {
-                    let (wake, woken) = watch::channel(());
-                    watches.insert(root, Watch { trigger, wake });
-                    let scheduler = self.clone();
-                    self.background(
-                        async move { scheduler.keep_watch(root, woken).await.unwrap_or_default() },
-                    );
-                }
-            }
-        }
-    }
-
-    async fn keep_watch(self: &Arc<Self>, root: ObjectId, mut woken: watch::Receiver<()>) -> Option<()> {
+    async fn keep_watch(self: &Arc<Self>, root: ObjectId, mut woken: watch::Receiver<Trigger>) -> Option<()> {
         const DOING: &str = "start a triggered task";
         let mut progress = self.watch_progress(root);
         let mut failures = 0;
@@ -230,7 +160,7 @@ impl Scheduler {
         }
     }
 
-    async fn until_or_woken(&self, time: Timestamp, woken: &mut watch::Receiver<()>) -> Option<()> {
+    async fn until_or_woken(&self, time: Timestamp, woken: &mut watch::Receiver<Trigger>) -> Option<()> {
         tokio::select! {
             () = self.clock.sleep_until(time) => Some(()),
             changed = woken.changed() => changed.ok(),

@@ -244,7 +244,9 @@ impl<'a> Cursor<'a> {
             ObjectType::Function | ObjectType::Procedure => return self.with_signature(name),
             ObjectType::Table
             | ObjectType::ExternalTable
+            | ObjectType::DynamicTable
             | ObjectType::View
+            | ObjectType::MaterializedView
             | ObjectType::Stream
             | ObjectType::Stage
             | ObjectType::FileFormat

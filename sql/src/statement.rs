@@ -91,6 +91,7 @@ pub enum Statement {
     },
     Access(crate::AccessStatement),
     Task(crate::TaskCommand),
+    AlterDerived(crate::AlterDerived),
     Object(crate::ObjectStatement),
     Policy(crate::PolicyStatement),
     AlterWarehouse(crate::AlterWarehouse),
@@ -131,7 +132,9 @@ pub enum ObjectType {
     Schema,
     Table,
     ExternalTable,
+    DynamicTable,
     View,
+    MaterializedView,
     Stream,
     Stage,
     FileFormat,
@@ -162,6 +165,11 @@ pub enum IntegrationType {
 }
 
 impl ObjectType {
+    /// Whether its rows are a query's, and are stored.
+    pub fn is_derived(self) -> bool {
+        matches!(self, Self::DynamicTable | Self::MaterializedView)
+    }
+
     /// As SHOW has it.
     pub fn plural(self) -> String {
         let one = self.to_string();
@@ -176,7 +184,9 @@ impl fmt::Display for ObjectType {
             Self::Schema => "SCHEMA",
             Self::Table => "TABLE",
             Self::ExternalTable => "EXTERNAL TABLE",
+            Self::DynamicTable => "DYNAMIC TABLE",
             Self::View => "VIEW",
+            Self::MaterializedView => "MATERIALIZED VIEW",
             Self::Stream => "STREAM",
             Self::Stage => "STAGE",
             Self::FileFormat => "FILE FORMAT",
@@ -251,6 +261,7 @@ pub enum Definition {
     Table(TableDefinition),
     ExternalTable(Box<ExternalTableDefinition>),
     View(crate::ViewDefinition),
+    Derived(crate::DerivedDefinition),
     Stream(crate::StreamDefinition),
     Clone(crate::CloneDefinition),
     Stage,
@@ -277,6 +288,7 @@ impl Definition {
             Self::Table(_) => ObjectType::Table,
             Self::ExternalTable(_) => ObjectType::ExternalTable,
             Self::View(_) => ObjectType::View,
+            Self::Derived(derived) => derived.kind,
             Self::Stream(_) => ObjectType::Stream,
             Self::Clone(clone) => clone.kind,
             Self::Stage => ObjectType::Stage,

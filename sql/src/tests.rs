@@ -280,7 +280,7 @@ fn bind_variables_are_numbered() {
 #[test]
 fn what_is_missing_is_named() {
     for (statement, feature) in [
-        ("create or replace secure materialized view v as select 1", "CREATE MATERIALIZED VIEW"),
+        ("create or replace hybrid table t (n int)", "CREATE HYBRID TABLE"),
         ("undrop stream s", "UNDROP STREAM"),
         ("create pipe p clone q", "CLONE"),
         ("create table t (a text projection policy p)", "PROJECTION POLICY"),

@@ -6,6 +6,7 @@
 
 mod catalog;
 pub mod cluster;
+pub mod derived;
 pub mod durable;
 pub mod encryption;
 mod grants;

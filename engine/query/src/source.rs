@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use moulin_sql::{StageLocation, ast};
 use moulin_storage::registry::RegisteredFile;
 use moulin_storage::{Object, ObjectId, TableSnapshot};
-use moulin_types::{ObjectName, Options, Result, Rows, SqlType};
+use moulin_types::{ObjectName, Options, Result, Rows, SqlType, TextFormats};
 use tokio_util::sync::CancellationToken;
 
 use crate::Arguments;
@@ -57,6 +57,8 @@ pub struct View {
     pub secure: bool,
     pub columns: Vec<String>,
     pub query: Box<ast::Query>,
+    /// Of a materialized view: the formats, and whether NULL sorts least, in place of the session's.
+    pub settings: Option<(Arc<TextFormats>, bool)>,
 }
 
 /// Rows that are read while the query runs.

@@ -18,11 +18,15 @@ pub(crate) const TABLE_FUNCTIONS: &[&str] = &[
     "COMPLETE_TASK_GRAPHS",
     "COPY_HISTORY",
     "CURRENT_TASK_GRAPHS",
+    "DYNAMIC_TABLES",
+    "DYNAMIC_TABLE_GRAPH_HISTORY",
+    "DYNAMIC_TABLE_REFRESH_HISTORY",
     "EXTERNAL_TABLE_FILES",
     "GET_QUERY_OPERATOR_STATS",
     "INFER_SCHEMA",
     "LOGIN_HISTORY",
     "LOGIN_HISTORY_BY_USER",
+    "MATERIALIZED_VIEW_REFRESH_HISTORY",
     "NOTIFICATION_HISTORY",
     "PIPELINE_STATUS",
     "PIPE_AUDIT",
@@ -94,6 +98,7 @@ fn need_of(statement: &Statement) -> Need<'_> {
 
         Statement::Access(_)
         | Statement::Alter { .. }
+        | Statement::AlterDerived(_)
         | Statement::AlterUser { .. }
         | Statement::Policy(_)
         | Statement::AlterWarehouse(_)

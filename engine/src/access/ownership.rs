@@ -3,6 +3,7 @@
 //! Much runs with its owner's rights, so giving it away is as good as acting in the new owner's name.
 
 use moulin_sql::{CurrentGrants, GrantTarget};
+use moulin_storage::derived::Pause;
 use moulin_storage::tasks::Suspension;
 use moulin_storage::{Grant, Object, ObjectId, ObjectKind, Privilege, Reader, Transaction};
 use moulin_types::{Error, Result};
@@ -137,6 +138,9 @@ impl StatementContext {
                 tx.drop_object(&object)?;
             }
             suspend(tx, &object)?;
+            if object.kind == ObjectKind::DynamicTable {
+                tx.pause_refreshes(object.id, Some(Pause::OwnerDropped))?;
+            }
             extensions.iter().try_for_each(|extension| extension.pause(tx, &object))?;
         }
         // If only a secondary role may drop it, the current one, which may be PUBLIC, must not gain by that.

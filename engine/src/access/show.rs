@@ -167,7 +167,7 @@ fn listed(context: &StatementContext, reader: &Reader, grants: Vec<Grant>) -> Re
 
 /// What a table holds, such as an identity's sequence, is part of the table.
 fn is_in_view(context: &StatementContext, reader: &Reader, object: &Object) -> Result<bool> {
-    let is_part = reader.object(object.parent)?.is_some_and(|parent| parent.kind == ObjectKind::Table);
+    let is_part = reader.object(object.parent)?.is_some_and(|parent| parent.kind.has_rows());
     let is_foreign = object.session.is_some_and(|key| key != context.session.temporaries.key);
     Ok(!is_part && !is_foreign && context.could_name(reader, object)?)
 }

@@ -4,7 +4,7 @@
 use moulin_sql::{
     AddedColumn, ColumnChange, Constraint, ConstraintChange, PolicyChange, PropertyChange, TableAction,
 };
-use moulin_storage::{Column, Object, ObjectKind, Privilege, Transaction};
+use moulin_storage::{Column, Object, Privilege, Transaction};
 use moulin_types::{Error, ObjectName, Result, SqlType, quote_identifier};
 
 use super::column::{NewColumn, check_default, drop_identity};
@@ -41,14 +41,16 @@ pub(super) fn edit(
     if_exists: bool,
     change: impl FnOnce(&StatementContext, &mut Draft) -> Result<()> + Send + 'static,
 ) -> Result<Outcome> {
+    let kind = context.store().read(|reader| context.stored_kind(reader, name))?;
     let seen = context.store().read(|reader| {
-        let table = context.find(reader, ObjectKind::Table, name)?;
+        let table = context.find(reader, kind, name)?;
         table.map(|table| Ok((table.id, context.hidden_in(reader, table.id)?))).transpose()
     })?;
-    let altered = context.alter_object(ObjectKind::Table, name, if_exists, |context, tx, table| {
+    let altered = context.alter_object(kind, name, if_exists, |context, tx, table| {
         let (_, hidden) = seen.filter(|(id, _)| *id == table.id).ok_or_else(|| context.restart())?;
         let mut draft = Draft::of(tx, table)?;
         change(context, &mut draft)?;
+        draft.check_suits_query()?;
         policy::follow_columns(tx, draft.table.id, (&draft.properties.columns, &draft.columns), &hidden)?;
         let (table, policies) = (draft.table.clone(), std::mem::take(&mut draft.policies));
         draft.store()?;
@@ -59,7 +61,9 @@ pub(super) fn edit(
 
 /// For the work that comes ahead of the commit.
 fn owned(context: &StatementContext, table: &ObjectName) -> Result<Option<Object>> {
-    context.store().read(|reader| context.find_for(reader, Privilege::Ownership, ObjectKind::Table, table))
+    context.store().read(|reader| {
+        context.find_for(reader, Privilege::Ownership, context.stored_kind(reader, table)?, table)
+    })
 }
 
 /// Empty if there is no such table.
@@ -183,6 +187,26 @@ impl<'a> Draft<'a> {
         self.table.set_definition(&self.properties)?;
         self.tx.update_object(&self.table)?;
         self.tx.set_columns(self.table.id, &self.columns)
+    }
+
+    /// A derived table's columns are its query's, and nothing is loaded into it.
+    fn check_suits_query(&self) -> Result<()> {
+        let TableProperties { columns, keys, stage_file_format, stage_copy_options, .. } = &self.properties;
+        let bare = |column: &Column| Column { comment: None, ..column.clone() };
+        let is_for_loads = self.properties.enable_schema_evolution
+            || stage_file_format.is_some()
+            || !stage_copy_options.is_empty();
+        if self.table.kind.is_derived()
+            && (is_for_loads
+                || !keys.is_empty()
+                || !columns.iter().map(bare).eq(self.columns.iter().map(bare)))
+        {
+            let kind = self.table.kind.label().to_lowercase();
+            return Err(Error::unsupported(format!(
+                "changing the columns, constraints or load options of a {kind}"
+            )));
+        }
+        Ok(())
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {

@@ -6,7 +6,7 @@ use moulin_types::{Error, ErrorCode, Result, Rows, SqlType, Value};
 
 use super::constraint::{NamedKey, keys_of};
 use super::relation::{ColumnInfo, RELATIONS, columns_of};
-use super::show::{Listed, NameFilter, dated_text_columns, text_columns};
+use super::show::{Listed, NameFilter, dated_text_columns, text_columns, yes_no};
 use super::table::TableProperties;
 use crate::{Outcome, StatementContext, StatementKind};
 
@@ -53,7 +53,7 @@ fn objects(context: &StatementContext, show: &Show) -> Result<Outcome> {
         |_| true,
         |reader, listed| {
             let object = &listed.object;
-            let is_stored = object.kind == ObjectKind::Table;
+            let is_stored = object.kind.has_rows();
             let size = is_stored.then(|| context.visible_size(reader, object.id)).transpose()?;
             let properties = is_stored.then(|| object.definition::<TableProperties>()).transpose()?;
             let mut row = vec![
@@ -61,7 +61,12 @@ fn objects(context: &StatementContext, show: &Show) -> Result<Outcome> {
                 object.name.as_str().into(),
                 listed.database.as_deref().into(),
                 listed.schema.as_deref().into(),
-                if object.kind == ObjectKind::View { "VIEW" } else { "TABLE" }.into(),
+                if matches!(object.kind, ObjectKind::View | ObjectKind::MaterializedView) {
+                    "VIEW"
+                } else {
+                    "TABLE"
+                }
+                .into(),
                 listed.comment(),
                 properties.and_then(|table| table.clustering_key()).unwrap_or_default().into(),
                 size.map_or(Some(0), |size| Some(size?.rows)).into(),
@@ -69,7 +74,12 @@ fn objects(context: &StatementContext, show: &Show) -> Result<Outcome> {
                 object.owner.as_str().into(),
                 reader.retention_days(object)?.to_string().into(),
             ];
-            row.extend(["ROLE", "N", "N", "N"].map(Value::from));
+            row.extend([
+                "ROLE".into(),
+                yes_no(false),
+                yes_no(object.kind == ObjectKind::DynamicTable),
+                yes_no(false),
+            ]);
             Ok(row)
         },
     )

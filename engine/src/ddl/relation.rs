@@ -16,8 +16,13 @@ use super::{alter_table, view};
 use crate::policy::Attached;
 use crate::{Outcome, StatementContext, StatementKind};
 
-pub(crate) const RELATIONS: [ObjectKind; 3] =
-    [ObjectKind::Table, ObjectKind::ExternalTable, ObjectKind::View];
+pub(crate) const RELATIONS: [ObjectKind; 5] = [
+    ObjectKind::Table,
+    ObjectKind::ExternalTable,
+    ObjectKind::DynamicTable,
+    ObjectKind::View,
+    ObjectKind::MaterializedView,
+];
 
 impl StatementContext {
     /// Whatever has this name among tables and their namesakes.
@@ -35,11 +40,21 @@ impl StatementContext {
             ObjectKind::ExternalTable if wanted == ObjectKind::Table => {
                 format!("Cannot perform {}: '{name}' is an external table, which is read-only.", self.action)
             }
+            kind if kind.is_derived() && wanted == ObjectKind::Table => {
+                let (action, kind) = (&self.action, kind.label().to_lowercase());
+                format!("Cannot perform {action}: '{name}' is a {kind}, whose rows only a refresh changes.")
+            }
             kind => {
                 let (found, wanted) = (kind.label().to_uppercase(), wanted.label().to_uppercase());
                 format!("Object found is of type '{found}', not specified type '{wanted}'.")
             }
         })
+    }
+
+    /// The kind for ALTER TABLE, which serves for derived tables too.
+    pub(crate) fn stored_kind(&self, reader: &Reader, name: &ObjectName) -> Result<ObjectKind> {
+        let found = self.find_relation(reader, name)?.map(|found| found.kind);
+        Ok(found.filter(|kind| kind.has_rows()).unwrap_or(ObjectKind::Table))
     }
 
     pub(crate) fn is_view(&self, name: &ObjectName) -> bool {
@@ -101,7 +116,7 @@ pub(crate) fn columns_of(reader: &Reader, relation: &Object) -> Result<Vec<Colum
     }
     let mut described = Vec::new();
     match relation.kind {
-        ObjectKind::Table => {
+        kind if kind.has_rows() => {
             let TableProperties { columns, keys, .. } = relation.definition()?;
             for column in columns {
                 let identity =

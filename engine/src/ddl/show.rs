@@ -71,8 +71,11 @@ impl StatementContext {
         is_wanted: impl Fn(&Object) -> bool,
         row: impl Fn(&Reader, &Listed) -> Result<Vec<Value>>,
     ) -> Result<Outcome> {
-        let kinds =
-            if kind == ObjectKind::Table { vec![kind, ObjectKind::ExternalTable] } else { vec![kind] };
+        let kinds = match kind {
+            ObjectKind::Table => vec![kind, ObjectKind::ExternalTable, ObjectKind::DynamicTable],
+            ObjectKind::View => vec![kind, ObjectKind::MaterializedView],
+            _ => vec![kind],
+        };
         self.show_kinds(&kinds, show, columns, is_wanted, row)
     }
 
@@ -274,7 +277,9 @@ fn terse_row(Listed { object, database, schema }: Listed) -> Vec<Value> {
     let kind = match object.kind {
         ObjectKind::Database => Some("STANDARD"),
         ObjectKind::Table => Some("TABLE"),
+        ObjectKind::DynamicTable => Some("DYNAMIC_TABLE"),
         ObjectKind::View => Some("VIEW"),
+        ObjectKind::MaterializedView => Some("MATERIALIZED_VIEW"),
         ObjectKind::Stream => Some("DELTA"),
         ObjectKind::ExternalTable => Some("EXTERNAL_TABLE"),
         _ => None,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use moulin_query::Plan;
 use moulin_sql::{CLUSTER_BY, ColumnDefinition, Constraint, Create, CreateMode, Show, TableDefinition, ast};
 use moulin_storage::{Column, ObjectKind, Privilege, TableSchema};
-use moulin_types::{Error, ErrorCode, Options, Result, SqlType, Value};
+use moulin_types::{Error, ErrorCode, Options, Result, ResultColumn, SqlType, Value};
 use serde::{Deserialize, Serialize};
 
 use super::Created;
@@ -13,6 +13,7 @@ use super::alter_table::Draft;
 use super::column::NewColumn;
 use super::constraint::{Key, with_checks};
 use super::show::{dated_text_columns, text_columns};
+use crate::derived::DerivedProperties;
 use crate::history::retention::RetentionChange;
 use crate::{Outcome, StatementContext, dml};
 
@@ -29,6 +30,9 @@ pub struct TableProperties {
     pub stage_file_format: Option<Options>,
     pub stage_copy_options: Options,
     pub enable_schema_evolution: bool,
+    /// Of a dynamic table or materialized view.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub derivation: Option<DerivedProperties>,
 }
 
 /// The options of a CREATE TABLE or ALTER TABLE .. SET, checked.
@@ -171,10 +175,44 @@ fn plan_rows(
 ) -> Result<(Vec<NewColumn>, Plan)> {
     let queries = context.queries()?;
     let plan = context.bind(|bind| queries.plan(query, bind))?;
-    if !declared.is_empty() && declared.len() != plan.columns().len() {
+    let columns = define_for(context, declared, (plan.columns(), plan.collations()))?;
+    if declared.is_empty() {
+        return Ok((columns, plan));
+    }
+    let targets = moulin_query::TargetColumn::all(&schema_of(&columns).columns, &[])?;
+    Ok((columns, context.bind(|bind| queries.plan_into(query, &targets, bind))?))
+}
+
+/// A query's columns, and their collations.
+type Results<'a> = (&'a [ResultColumn], &'a [Option<String>]);
+
+/// The definition of a table whose rows only a query writes.
+pub(crate) fn for_query(
+    context: &StatementContext,
+    declared: &[ColumnDefinition],
+    results: Results,
+    mut options: Options,
+) -> Result<TableProperties> {
+    let mut own = Options::default();
+    for key in [CLUSTER_BY, "CHANGE_TRACKING"] {
+        options.take(key).map_or(Ok(()), |value| own.insert(key, value))?;
+    }
+    options.finish(&context.action)?;
+    let columns = schema_of(&define_for(context, declared, results)?).columns;
+    let mut properties = TableProperties { columns, ..TableProperties::default() };
+    properties.set(TableOptions::parse(context, own)?);
+    Ok(properties)
+}
+
+fn define_for(
+    context: &StatementContext,
+    declared: &[ColumnDefinition],
+    (results, collations): Results,
+) -> Result<Vec<NewColumn>> {
+    if !declared.is_empty() && declared.len() != results.len() {
         return Err(Error::compilation(ErrorCode::InsertColumnCount, "Invalid column definition list"));
     }
-    let definitions = plan.columns().iter().enumerate().map(|(position, result)| {
+    let definitions = results.iter().enumerate().map(|(position, result)| {
         let column = declared
             .get(position)
             .cloned()
@@ -183,17 +221,12 @@ fn plan_rows(
             Some(_) => column,
             None => ColumnDefinition {
                 sql_type: Some(result.sql_type),
-                collation: plan.collations()[position].clone(),
+                collation: collations[position].clone(),
                 ..column
             },
         }
     });
-    let columns = define_all(context, &definitions.collect::<Vec<_>>())?;
-    if declared.is_empty() {
-        return Ok((columns, plan));
-    }
-    let targets = moulin_query::TargetColumn::all(&schema_of(&columns).columns, &[])?;
-    Ok((columns, context.bind(|bind| queries.plan_into(query, &targets, bind))?))
+    define_all(context, &definitions.collect::<Vec<_>>())
 }
 
 fn define_all(context: &StatementContext, definitions: &[ColumnDefinition]) -> Result<Vec<NewColumn>> {
@@ -223,17 +256,17 @@ fn schema_of(columns: &[NewColumn]) -> TableSchema {
 }
 
 pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
-    let features = |tracks, evolves, is_external| {
+    let features = |tracks, evolves, kind| {
         [
             ("automatic_clustering", "OFF"),
             ("change_tracking", if tracks { "ON" } else { "OFF" }),
-            ("is_external", if is_external { "Y" } else { "N" }),
+            ("is_external", if kind == ObjectKind::ExternalTable { "Y" } else { "N" }),
             ("enable_schema_evolution", if evolves { "Y" } else { "N" }),
             ("owner_role_type", "ROLE"),
             ("is_event", "N"),
             ("is_hybrid", "N"),
             ("is_iceberg", "N"),
-            ("is_dynamic", "N"),
+            ("is_dynamic", if kind == ObjectKind::DynamicTable { "Y" } else { "N" }),
             ("is_immutable", "N"),
         ]
     };
@@ -241,11 +274,11 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
         dated_text_columns(&["name", "database_name", "schema_name", "kind", "comment", "cluster_by"]),
         vec![("rows", SqlType::INTEGER), ("bytes", SqlType::INTEGER)],
         text_columns(&["owner", "retention_time"]),
-        text_columns(&features(false, false, false).map(|(name, _)| name)),
+        text_columns(&features(false, false, ObjectKind::Table).map(|(name, _)| name)),
     ];
     context.show(ObjectKind::Table, show, &columns.concat(), |reader, listed| {
         let table = &listed.object;
-        let is_stored = table.kind == ObjectKind::Table;
+        let is_stored = table.kind.has_rows();
         let size = is_stored.then(|| context.visible_size(reader, table.id)).transpose()?.flatten();
         let properties = is_stored.then(|| table.definition::<TableProperties>()).transpose()?;
         let clustering_key = properties.as_ref().and_then(TableProperties::clustering_key);
@@ -272,7 +305,7 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
             table.owner.as_str().into(),
             reader.retention_days(table)?.to_string().into(),
         ];
-        row.extend(features(tracks, evolves, !is_stored).map(|(_, value)| Value::from(value)));
+        row.extend(features(tracks, evolves, table.kind).map(|(_, value)| Value::from(value)));
         Ok(row)
     })
 }

@@ -12,6 +12,7 @@ use moulin_types::{Error, ObjectName, Result, SqlType, quote_identifier};
 use serde::{Deserialize, Serialize};
 
 use super::show::dated_text_columns;
+use crate::derived::Derived;
 use crate::{Outcome, StatementContext, dml};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,12 +57,32 @@ impl ViewProperties {
     }
 }
 
+/// The CREATE statement of a plain or materialized view as it may be seen, and whether the view is secure.
+pub(crate) fn shown_text(
+    context: &StatementContext,
+    reader: &Reader,
+    view: &Object,
+) -> Result<(String, bool)> {
+    if view.kind.is_derived() {
+        return Derived::of(reader, view.clone())?.shown_text(context, reader);
+    }
+    ViewProperties::shown(context, reader, view).map(|shown| (shown.text, shown.secure))
+}
+
 /// The view as the binder takes it.
 pub(crate) fn open(reader: &Reader, view: &Object) -> Result<View> {
     let ViewProperties { columns, query, secure, recursive_as, .. } = view.definition()?;
     let columns: Vec<_> = columns.into_iter().map(|column| column.name).collect();
     let query = with_recursion(parse_query(&query)?, recursive_as.as_deref(), &columns)?;
-    Ok(View { id: view.id, name: reader.full_name(view)?, owner: view.owner.clone(), secure, columns, query })
+    Ok(View {
+        id: view.id,
+        name: reader.full_name(view)?,
+        owner: view.owner.clone(),
+        secure,
+        columns,
+        query,
+        settings: None,
+    })
 }
 
 /// A RECURSIVE view stands for a recursive CTE of its own name.
@@ -197,8 +218,9 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
     ]);
     context.show(ObjectKind::View, show, &columns, |reader, listed| {
         let view = &listed.object;
-        let ViewProperties { text, secure, change_tracking, .. } =
-            ViewProperties::shown(context, reader, view)?;
+        let (text, secure) = shown_text(context, reader, view)?;
+        let change_tracking =
+            view.kind == ObjectKind::View && view.definition::<ViewProperties>()?.change_tracking;
         Ok(vec![
             view.created_at.into(),
             view.name.as_str().into(),
@@ -209,7 +231,7 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
             listed.comment(),
             text.into(),
             secure.to_string().into(),
-            "false".into(),
+            view.kind.is_derived().to_string().into(),
             "ROLE".into(),
             if change_tracking { "ON" } else { "OFF" }.into(),
         ])

@@ -12,7 +12,7 @@ const LAG_PARAMETER: &str = "MAX_LAG_SECONDS";
 type Column = (&'static str, SqlType, fn(&Status) -> Value);
 
 const COLUMNS: [Column; 17] = [
-    ("KIND", SqlType::TEXT, |row| format!("{:?}", row.subject).to_uppercase().into()),
+    ("KIND", SqlType::TEXT, |row| row.subject.name().into()),
     ("DATABASE_NAME", SqlType::TEXT, |row| row.name.database.as_deref().into()),
     ("SCHEMA_NAME", SqlType::TEXT, |row| row.name.schema.as_deref().into()),
     ("NAME", SqlType::TEXT, |row| row.name.name.as_str().into()),

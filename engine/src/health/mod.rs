@@ -1,8 +1,9 @@
-//! How every pipe, task and stream is doing, why, and what to do about it.
+//! How every pipe, task, stream and derived table is doing, why, and what to do about it.
 //!
 //! Whoever owns a kind of object judges it. PIPELINE_STATUS, `moulin status`, the console and the metrics
 //! all show these same verdicts.
 
+mod derived;
 mod function;
 mod server;
 mod streams;
@@ -52,7 +53,23 @@ pub enum Subject {
     Server,
     Pipe,
     Task,
+    DynamicTable,
+    MaterializedView,
     Stream,
+}
+
+impl Subject {
+    /// As SQL has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Server => "SERVER",
+            Self::Pipe => "PIPE",
+            Self::Task => "TASK",
+            Self::DynamicTable => "DYNAMIC TABLE",
+            Self::MaterializedView => "MATERIALIZED VIEW",
+            Self::Stream => "STREAM",
+        }
+    }
 }
 
 /// Something that data comes from or goes to.
@@ -146,6 +163,7 @@ impl<'a> Survey<'a> {
         for extension in self.context.engine().extensions() {
             all.extend(extension.health(self)?);
         }
+        all.extend(derived::statuses(self)?);
         let mut stuck_readers = HashMap::new();
         for task in
             all.iter().filter(|status| status.subject == Subject::Task && status.health <= Health::Behind)

@@ -21,8 +21,7 @@ pub(crate) fn create(
     definition: &CloneDefinition,
 ) -> Result<Outcome> {
     let (kind, mut options) = (kind_of(definition.kind)?, create.options.clone());
-    let has_retention = matches!(kind, ObjectKind::Database | ObjectKind::Schema | ObjectKind::Table);
-    let retention = has_retention.then(|| RetentionChange::take(context, &mut options)).transpose()?;
+    let retention = kind.has_history().then(|| RetentionChange::take(context, &mut options)).transpose()?;
     let is_managed = kind == ObjectKind::Schema && options.take_bool(MANAGED_ACCESS)?.unwrap_or(false);
     options.finish(format_args!("{} .. CLONE", context.action))?;
     let reach = super::reach(context, definition.from_fail_safe)?;
@@ -105,7 +104,7 @@ impl Cloner<'_> {
             kind => (self.tx.object_at(original.id, self.instant.version)?)
                 .ok_or_else(|| Error::no_history(kind.label(), &original.name))?,
         };
-        if original.kind == ObjectKind::Table && original.transient && !clone.transient {
+        if original.kind.has_rows() && original.transient && !clone.transient {
             return Err(Error::invalid(
                 "The clone of a transient or temporary table must be TRANSIENT or TEMPORARY.",
             ));
@@ -124,7 +123,10 @@ impl Cloner<'_> {
         // For what a table holds.
         self.tx.set_owner(&clone, &clone.owner)?;
         let ids: HashMap<_, _> = self.clones.iter().map(|(original, clone)| (*original, clone.id)).collect();
-        for (_, clone) in &self.clones {
+        for (original, clone) in &self.clones {
+            if clone.kind.is_derived() {
+                crate::derived::start_clone(self.tx, *original, clone.id, self.instant.time)?;
+            }
             if clone.kind == ObjectKind::Table {
                 column::repoint_sequences(self.tx, clone.clone(), &ids)?;
                 crate::ddl::constraint::repoint_keys(self.tx, clone.id, &ids)?;
@@ -155,12 +157,14 @@ impl Cloner<'_> {
     /// Gives a clone what its original holds.
     fn fill(&mut self, original: Object, clone: Object) -> Result<()> {
         self.tx.clone_contents(&original, self.instant.version, clone.id)?;
-        for child in self.tx.children_at(original.id, self.instant.version)? {
+        // What a derived table holds is the state of its refreshes, which a clone begins anew.
+        let children = self.tx.children_at(original.id, self.instant.version)?;
+        for child in children.into_iter().filter(|_| !original.kind.is_derived()) {
             // What a table holds is part of it.
             if original.kind != ObjectKind::Table && !self.may_clone(&child)? {
                 continue;
             }
-            if child.kind == ObjectKind::Table {
+            if child.kind.has_rows() {
                 let reached = travel::check_reach(self.context, self.tx, &child, self.instant, self.reach);
                 match reached {
                     Err(error) if self.definition.ignore_expired_tables && !error.is_transient() => continue,

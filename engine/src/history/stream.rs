@@ -107,7 +107,7 @@ pub(crate) fn open(
         StreamMode::Standard => (ChangedRows::Net, travel::end_of_changes(context, reader)?.max(after)),
         _ => (ChangedRows::Appended, travel::end_of_changes(context, reader)?.max(after)),
     };
-    let feed = if matches!(source.kind, ObjectKind::Table | ObjectKind::View) {
+    let feed = if source.kind.has_rows() || source.kind == ObjectKind::View {
         let of = Of::Stream(object.name.clone(), stream.spec.reads.clone());
         let span = Arc::new(Versions { context: context.clone(), after, through, rows, of });
         ChangeFeed::Derived { source: travel::outline(reader, &source)?, span }

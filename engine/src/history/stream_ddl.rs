@@ -70,7 +70,10 @@ fn options(
             "A stream on an external table needs INSERT_ONLY = TRUE, and no other takes it.",
         ));
     }
-    if (append_only || initial) && !matches!(source, ObjectKind::Table | ObjectKind::View) {
+    if append_only && source == ObjectKind::DynamicTable {
+        return Err(Error::unsupported("APPEND_ONLY on a dynamic table"));
+    }
+    if (append_only || initial) && !source.has_rows() && source != ObjectKind::View {
         return Err(Error::invalid("APPEND_ONLY and SHOW_INITIAL_ROWS are for streams on tables and views."));
     }
     let mode = match (append_only, insert_only) {
@@ -83,7 +86,7 @@ fn options(
 
 /// Fails if the source's changes cannot be tracked.
 fn reads(context: &StatementContext, source: &Object) -> Result<Vec<ObjectId>> {
-    if matches!(source.kind, ObjectKind::Table | ObjectKind::View) {
+    if source.kind.has_rows() || source.kind == ObjectKind::View {
         let outline = context.store().read(|reader| travel::outline(reader, source))?;
         return context.describing().bind(|bind| bind.tracked_objects(outline));
     }
@@ -162,6 +165,7 @@ fn row(context: &StatementContext, reader: &Reader, object: &Object) -> Result<V
     }
     let source_type = reader.object_ever(stream.spec.on)?.map(|source| match source.kind {
         ObjectKind::ExternalTable => "External Table",
+        ObjectKind::DynamicTable => "Dynamic Table",
         kind => kind.label(),
     });
     let mode = match stream.spec.mode {

@@ -10,9 +10,9 @@ use moulin_storage::{
 use moulin_types::{Error, ErrorCode, Result};
 
 use super::stream;
-use crate::StatementContext;
 use crate::ddl::view;
 use crate::journal::unknown_statement;
+use crate::{StatementContext, derived};
 
 /// The version that a clause stands for. It may wait for a commit, so it must not be called within one.
 pub(super) fn instant(context: &StatementContext, Moment { point, before }: &Moment) -> Result<Instant> {
@@ -80,10 +80,12 @@ pub(super) fn check_all_reach(
 /// A view, or a table's columns.
 pub(super) fn outline(reader: &Reader, source: &Object) -> Result<Table> {
     match source.kind {
-        ObjectKind::Table => reader.outline(source.id).map(Table::Stored),
+        ObjectKind::Table | ObjectKind::DynamicTable => reader.outline(source.id).map(Table::Stored),
+        ObjectKind::MaterializedView => derived::as_view(reader, source).map(Table::View),
         ObjectKind::View => view::open(reader, source).map(Table::View),
         kind => Err(Error::invalid(format!(
-            "{} '{}' has no Time Travel and no CHANGES, and a view with a stream on it cannot read it.",
+            "{} '{}' has no Time Travel and no CHANGES, so no dynamic table, materialized view or view with a stream \
+             can read it.",
             kind.label(),
             source.name
         ))),
@@ -104,7 +106,8 @@ pub(crate) fn open(
     lens: &Lens,
 ) -> Result<Table> {
     match lens {
-        Lens::At(moment) if object.kind == ObjectKind::Table => {
+        Lens::At(moment) if matches!(object.kind, ObjectKind::Table | ObjectKind::DynamicTable) => {
+            derived::check_filled(reader, object)?;
             let instant = instant(context, moment)?;
             // The statement's own reader may be older than that.
             context.store().read(|reader| {

@@ -101,7 +101,12 @@ impl Metrics {
                 .object_ever(object.parent)?
                 .ok_or_else(|| Error::internal(format!("{object:?} has no container")))
         };
-        let schema = parent(&table)?;
+        let (mut table, mut schema) = (table.clone(), parent(&table)?);
+        if schema.kind.is_derived() {
+            // The state of its refreshes.
+            table.name = format!("{} ({})", schema.name, table.name);
+            schema = parent(&schema)?;
+        }
         let retention = SignedDuration::from_hours(24 * reader.retention_days(&table)?.cast_signed());
         Ok(Self {
             database: parent(&schema)?,

@@ -55,10 +55,9 @@ pub(crate) fn execute(context: &StatementContext, statement: Maintain) -> Result
 }
 
 fn compact(context: &StatementContext, name: &ObjectName, if_exists: bool) -> Result<Outcome> {
-    let table = match context
-        .store()
-        .read(|reader| context.find_for(reader, Privilege::Ownership, ObjectKind::Table, name))?
-    {
+    let table = match context.store().read(|reader| {
+        context.find_for(reader, Privilege::Ownership, context.stored_kind(reader, name)?, name)
+    })? {
         None if if_exists => return Ok(Outcome::executed(StatementKind::Ddl)),
         found => found.ok_or_else(|| context.not_found(ObjectKind::Table, name))?,
     };
@@ -72,9 +71,9 @@ fn purge_history(context: &StatementContext, table: StoredTable) -> Result<()> {
     let statement = context.clone();
     let purge = context.commit(move |tx| {
         let table = match table {
-            StoredTable::Named(name) => statement.resolve_in(tx, ObjectKind::Table, &name)?,
+            StoredTable::Named(name) => statement.resolve_in(tx, statement.stored_kind(tx, &name)?, &name)?,
             StoredTable::Id(id) => {
-                let found = tx.object_ever(ObjectId(id))?.filter(|object| object.kind == ObjectKind::Table);
+                let found = tx.object_ever(ObjectId(id))?.filter(|object| object.kind.has_rows());
                 found.ok_or_else(|| Error::not_found("Table", id))?
             }
         };

@@ -156,7 +156,9 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
 fn show_of_object(context: &StatementContext, show: &Show, scope: &ShowScope) -> Result<Outcome> {
     let current = |name: &Option<String>| ObjectName::bare(name.clone().unwrap_or_default());
     let (kind, name) = match scope {
-        ShowScope::Table(name) => (ObjectKind::Table, name.clone()),
+        ShowScope::Table(name) => {
+            (context.store().read(|reader| context.stored_kind(reader, name))?, name.clone())
+        }
         ShowScope::Schema(name) => {
             (ObjectKind::Schema, name.clone().unwrap_or_else(|| current(&context.state().schema)))
         }

@@ -36,7 +36,7 @@ fn lifetime(object: &Object) -> &'static str {
 }
 
 /// The object's own retention settings, as options.
-fn retention(reader: &Reader, object: &Object) -> Result<Options> {
+pub(crate) fn retention_options(reader: &Reader, object: &Object) -> Result<Options> {
     let mut options = Options::default();
     for setting in RetentionSetting::ALL {
         if let Some(days) = reader.parameter(object.id, setting.name())? {
@@ -47,7 +47,8 @@ fn retention(reader: &Reader, object: &Object) -> Result<Options> {
 }
 
 fn container(_: &StatementContext, reader: &Reader, object: &Object, name: &str) -> Result<String> {
-    let (kind, options) = (object.kind.label().to_lowercase(), options_clause(&retention(reader, object)?));
+    let (kind, options) =
+        (object.kind.label().to_lowercase(), options_clause(&retention_options(reader, object)?));
     Ok(format!("create or replace {}{kind} {name}{options}{};", lifetime(object), comment_clause(object)))
 }
 
@@ -61,7 +62,7 @@ fn table(_: &StatementContext, reader: &Reader, table: &Object, name: &str) -> R
     for check in properties.columns.iter().flat_map(|column| &column.checks) {
         items.push(format!("{}check ({})", constraint_name(&check.name), check.condition));
     }
-    let mut options = retention(reader, table)?;
+    let mut options = retention_options(reader, table)?;
     let flags = [
         ("CHANGE_TRACKING", properties.change_tracking),
         ("ENABLE_SCHEMA_EVOLUTION", properties.enable_schema_evolution),
@@ -140,8 +141,26 @@ fn key(reader: &Reader, NamedKey { key, columns, referenced }: NamedKey) -> Resu
     Ok(text + if key.rely { " rely" } else { "" } + &inline_comment(key.comment.as_deref()))
 }
 
+/// The list of columns of a view or derived table.
+pub(crate) fn column_clauses(
+    reader: &Reader,
+    relation: &Object,
+    policies: &[Attached],
+    with_types: bool,
+) -> Result<Vec<String>> {
+    let clause = |column: ColumnInfo| {
+        // A collation can only come from the query, and a declared type would shed it.
+        let sql_type = (with_types && column.collation.is_none()).then(|| format!(" {}", column.sql_type));
+        quote_name(&column.name)
+            + &sql_type.unwrap_or_default()
+            + &Attached::clause_on(policies, Some(column.id))
+            + &inline_comment(column.comment.as_deref())
+    };
+    Ok(columns_of(reader, relation)?.into_iter().map(clause).collect())
+}
+
 fn view(context: &StatementContext, reader: &Reader, view: &Object, name: &str) -> Result<String> {
-    let ViewProperties { columns, query, secure, change_tracking, recursive_as, .. } =
+    let ViewProperties { query, secure, change_tracking, recursive_as, .. } =
         ViewProperties::shown(context, reader, view)?;
     if query.is_empty() {
         return Ok(format!(
@@ -150,17 +169,12 @@ fn view(context: &StatementContext, reader: &Reader, view: &Object, name: &str) 
         ));
     }
     let policies = Attached::for_ddl(reader, view, name)?;
-    let columns = columns.iter().zip(1..).map(|(column, id)| {
-        quote_name(&column.name)
-            + &Attached::clause_on(&policies, Some(id))
-            + &inline_comment(column.comment.as_deref())
-    });
     Ok(format!(
         "create or replace {}{}{}view {name}(\n\t{}\n){}{}{} as {query};",
         if secure { "secure " } else { "" },
         lifetime(view).to_lowercase(),
         if recursive_as.is_some() { "recursive " } else { "" },
-        columns.collect::<Vec<_>>().join(",\n\t"),
+        column_clauses(reader, view, &policies, false)?.join(",\n\t"),
         Attached::clause_on(&policies, None),
         if change_tracking { " CHANGE_TRACKING=TRUE" } else { "" },
         comment_clause(view),

@@ -18,6 +18,7 @@ use moulin_storage::{Object, ObjectKind, Privilege, Reader};
 use moulin_types::{Error, ObjectName, Result};
 
 pub use definitions::written_name;
+pub(crate) use definitions::{column_clauses, retention_options};
 pub(crate) use get_ddl::get_ddl;
 pub use get_ddl::{comment_clause, name_list, options_clause};
 pub use object_view::{Facts, ObjectView, view_columns, yes_or_no};
@@ -100,6 +101,7 @@ impl Engine {
 pub(crate) fn register_built_in(engine: &Engine) {
     crate::maintenance::register_views(engine);
     crate::policy::register(engine);
+    crate::derived::register(engine);
     crate::access::register_views(engine);
     crate::users::register_views(engine);
     crate::warehouse::register(engine);

@@ -11,7 +11,8 @@ use super::{SystemSchema, ViewScope};
 use crate::ddl::constraint::keys_of;
 use crate::ddl::relation::{ColumnInfo, RELATIONS, columns_of};
 use crate::ddl::sequence::SequenceDefinition;
-use crate::{Engine, TableProperties, ViewProperties};
+use crate::ddl::view::shown_text;
+use crate::{Engine, TableProperties};
 
 type RowsOf = fn(&ViewScope, &Object) -> Result<Vec<Facts>>;
 
@@ -84,20 +85,22 @@ const TABLES: ObjectView = ObjectView {
 fn table(scope: &ViewScope, table: &Object) -> Result<Vec<Facts>> {
     let table_type = match table.kind {
         ObjectKind::View => "VIEW",
+        ObjectKind::MaterializedView => "MATERIALIZED VIEW",
         ObjectKind::ExternalTable => "EXTERNAL TABLE",
         _ if table.is_temporary() => "TEMPORARY TABLE",
         _ => "BASE TABLE",
     };
     let mut facts: Facts = vec![
         ("TABLE_TYPE", table_type.into()),
-        ("IS_INSERTABLE_INTO", yes_or_no(true)),
+        ("IS_INSERTABLE_INTO", yes_or_no(!table.kind.is_derived())),
         ("IS_TYPED", yes_or_no(true)),
+        ("IS_DYNAMIC", yes_or_no(table.kind == ObjectKind::DynamicTable)),
     ];
     facts.extend(
-        ["AUTO_CLUSTERING_ON", "IS_ICEBERG", "IS_DYNAMIC", "IS_IMMUTABLE", "IS_HYBRID"]
+        ["AUTO_CLUSTERING_ON", "IS_ICEBERG", "IS_IMMUTABLE", "IS_HYBRID"]
             .map(|name| (name, yes_or_no(false))),
     );
-    if table.kind != ObjectKind::Table {
+    if !table.kind.has_rows() {
         facts.push(("IS_TRANSIENT", Value::Null));
         return Ok(vec![facts]);
     }
@@ -117,7 +120,7 @@ fn table(scope: &ViewScope, table: &Object) -> Result<Vec<Facts>> {
 
 const VIEWS: ObjectView = ObjectView {
     name: "VIEWS",
-    kinds: &[ObjectKind::View],
+    kinds: &[ObjectKind::View, ObjectKind::MaterializedView],
     prefix: "TABLE",
     information: "TABLE_CATALOG TABLE_SCHEMA TABLE_NAME TABLE_OWNER VIEW_DEFINITION CHECK_OPTION IS_UPDATABLE \
                   INSERTABLE_INTO IS_SECURE CREATED@ LAST_ALTERED@ LAST_DDL@ LAST_DDL_BY COMMENT",
@@ -127,7 +130,7 @@ const VIEWS: ObjectView = ObjectView {
 };
 
 fn view(scope: &ViewScope, view: &Object) -> Result<Vec<Facts>> {
-    let ViewProperties { text, secure, .. } = ViewProperties::shown(scope.context, scope.reader, view)?;
+    let (text, secure) = shown_text(scope.context, scope.reader, view)?;
     Ok(vec![vec![
         ("VIEW_DEFINITION", Some(text).filter(|text| !text.is_empty()).into()),
         ("CHECK_OPTION", "NONE".into()),

@@ -112,6 +112,12 @@ impl StatementContext {
         reader.snapshot_with(self.store().files(), table, &own)
     }
 
+    /// Whether the statement's transaction has written to the table.
+    pub(crate) fn has_written(&self, table: ObjectId) -> Result<bool> {
+        let mut any = false;
+        self.own_writes(table, |_| any = true).map(|()| any)
+    }
+
     /// What the statement's transaction has done to a table's ledger.
     pub fn own_heads(&self, table: ObjectId) -> Result<UncommittedHeads> {
         let mut own = UncommittedHeads::default();

@@ -26,6 +26,8 @@ use crate::users::DEFAULT_WAREHOUSE;
 pub(crate) struct Compute {
     /// Its plans need these threads for as long as they run.
     runtime: OnceLock<Arc<QueryRuntime>>,
+    /// And these, which own files that they read.
+    kept: parking_lot::Mutex<Vec<Box<dyn Send>>>,
     reads_rows: AtomicBool,
     has_turn: AtomicBool,
     queued_micros: AtomicU64,
@@ -37,6 +39,10 @@ impl Compute {
     /// The statement names a table, stream or stage, and so more than the catalog's own views.
     pub fn note_rows(&self) {
         self.reads_rows.store(true, Relaxed);
+    }
+
+    pub fn keep(&self, needed: impl Send + 'static) {
+        self.kept.lock().push(Box::new(needed));
     }
 
     pub fn queued_micros(&self) -> u64 {

@@ -109,9 +109,11 @@ fn add_loads(registry: &mut Registry, kind: &str, loads: &[(Labels, LoadCounts)]
 fn add_pipelines(registry: &mut Registry, context: &StatementContext) -> Result<()> {
     let (statuses, tally) = (Survey::new(context, LAG_SECONDS_MAX, false)?.take()?, context.store().tally());
     let all = |subject| statuses.iter().filter(move |status| status.subject == subject);
-    let kinds: [(_, _, &[_]); 3] = [
+    let kinds: [(_, _, &[_]); 5] = [
         (Subject::Pipe, "pipe", &[LAG, BACKLOG, FAILING, PAUSED, LAST_SUCCESS]),
         (Subject::Task, "task", &[LAG, FAILING, PAUSED, LAST_SUCCESS]),
+        (Subject::DynamicTable, "dynamic_table", &[LAG, FAILING, PAUSED, LAST_SUCCESS]),
+        (Subject::MaterializedView, "materialized_view", &[LAG, FAILING, PAUSED, LAST_SUCCESS]),
         (Subject::Stream, "stream", &[LAG, BACKLOG, FAILING]),
     ];
     for (subject, kind, measures) in kinds {

@@ -33,6 +33,7 @@ impl Cursor<'_> {
             _ if super::history::has_history(kind) && self.eat("SWAP WITH") => {
                 self.swap(kind, name, if_exists)
             }
+            _ if kind.is_derived() => self.alter_derived(kind, name, if_exists),
             ObjectType::Task | ObjectType::Alert => self.alter_task(kind, name, if_exists),
             ObjectType::Table if self.eat("REPLAY ERRORS") => {
                 Ok(Statement::ReplayErrors { table: name, if_exists })

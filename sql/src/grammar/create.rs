@@ -39,7 +39,8 @@ impl Cursor<'_> {
         let lifetime = self.eat_one_of(&LIFETIMES).unwrap_or(Lifetime::Permanent);
         let recursive = self.eat("RECURSIVE");
         let kind = self.kind("CREATE")?;
-        if (secure || recursive) && kind != ObjectType::View {
+        let may_be_secure = kind == ObjectType::MaterializedView && !recursive;
+        if (secure || recursive) && kind != ObjectType::View && !may_be_secure {
             return Err(Error::unsupported(format!(
                 "{} {kind}",
                 if secure { "SECURE" } else { "RECURSIVE" }
@@ -48,7 +49,10 @@ impl Cursor<'_> {
         let allowed = match lifetime {
             Lifetime::Permanent => true,
             Lifetime::Transient => {
-                matches!(kind, ObjectType::Database | ObjectType::Schema | ObjectType::Table)
+                matches!(
+                    kind,
+                    ObjectType::Database | ObjectType::Schema | ObjectType::Table | ObjectType::DynamicTable
+                )
             }
             Lifetime::Temporary => {
                 matches!(
@@ -109,6 +113,9 @@ impl Cursor<'_> {
             ObjectType::View => {
                 Definition::View(self.view_definition(start, secure, recursive, &mut options)?)
             }
+            ObjectType::DynamicTable | ObjectType::MaterializedView => {
+                Definition::Derived(self.derived_definition(kind, start, secure, &mut options)?)
+            }
             ObjectType::MaskingPolicy => {
                 Definition::Policy(self.policy_definition(PolicyKind::Masking, &mut options)?)
             }
@@ -156,7 +163,7 @@ impl Cursor<'_> {
         }
         self.more_options(options, Token::Eq)?;
         while self.access_clause(kind, options)?
-            || (kind == ObjectType::Table && self.clustering_key(options)?)
+            || ((kind == ObjectType::Table || kind.is_derived()) && self.clustering_key(options)?)
             || self.row_policy_clause(kind)?
         {
             self.more_options(options, Token::Eq)?;

@@ -12,13 +12,19 @@ const FROM_FAIL_SAFE: &str = "FROM FAIL_SAFE";
 
 /// Whether objects of the kind keep their past.
 pub(super) fn has_history(kind: ObjectType) -> bool {
-    matches!(kind, ObjectType::Database | ObjectType::Schema | ObjectType::Table)
+    matches!(kind, ObjectType::Database | ObjectType::Schema | ObjectType::Table | ObjectType::DynamicTable)
 }
 
 impl Cursor<'_> {
     pub(super) fn stream_definition(&mut self, options: &mut Options) -> Result<StreamDefinition> {
         self.expect("ON")?;
-        let kinds = [ObjectType::Table, ObjectType::View, ObjectType::Stage, ObjectType::ExternalTable];
+        let kinds = [
+            ObjectType::Table,
+            ObjectType::DynamicTable,
+            ObjectType::View,
+            ObjectType::Stage,
+            ObjectType::ExternalTable,
+        ];
         let source_kind = kinds.into_iter().find(|kind| self.eat(&kind.to_string()));
         let source_kind = source_kind.ok_or_else(|| self.other_kind("CREATE STREAM ON"))?;
         let definition =

@@ -5,6 +5,7 @@ mod alter;
 mod alter_table;
 mod constraint;
 mod create;
+mod derived;
 mod dml;
 mod external;
 mod history;
@@ -35,7 +36,9 @@ const KINDS: &[(&str, ObjectType)] = &[
     ("SCHEMA", ObjectType::Schema),
     ("TABLE", ObjectType::Table),
     ("EXTERNAL TABLE", ObjectType::ExternalTable),
+    ("DYNAMIC TABLE", ObjectType::DynamicTable),
     ("VIEW", ObjectType::View),
+    ("MATERIALIZED VIEW", ObjectType::MaterializedView),
     ("STREAM", ObjectType::Stream),
     ("STAGE", ObjectType::Stage),
     ("FILE FORMAT", ObjectType::FileFormat),
@@ -61,7 +64,7 @@ const KINDS: &[(&str, ObjectType)] = &[
 
 const OTHER_STATEMENTS: &[&str] = &["EXECUTE"];
 
-/// Words that lead up to a kind of object, as DYNAMIC does to TABLE.
+/// Words that lead up to a kind of object, as HYBRID does to TABLE.
 const KIND_QUALIFIERS: &str = "ACCESS AGGREGATION API APPLICATION AUTHENTICATION CATALOG COMPUTE DATABASE DYNAMIC EVENT \
     EXTERNAL FAILOVER FILE FUTURE GIT HYBRID ICEBERG IMPORTED KAFKA MANAGED MASKING MATERIALIZED NETWORK NOTIFICATION \
     PASSWORD PRIMARY PROJECTION RECURSIVE REPLICATION RESOURCE ROW SECONDARY SECURE SECURITY SEMANTIC SESSION STORAGE UNIQUE USER";

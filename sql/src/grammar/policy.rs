@@ -118,5 +118,5 @@ impl Cursor<'_> {
 }
 
 fn takes_policies(kind: ObjectType) -> bool {
-    matches!(kind, ObjectType::Table | ObjectType::ExternalTable | ObjectType::View)
+    matches!(kind, ObjectType::Table | ObjectType::ExternalTable | ObjectType::View) || kind.is_derived()
 }

@@ -55,7 +55,9 @@ pub enum ObjectKind {
     Schema,
     Table,
     ExternalTable,
+    DynamicTable,
     View,
+    MaterializedView,
     Stream,
     Stage,
     FileFormat,
@@ -81,7 +83,9 @@ impl ObjectKind {
         Self::Schema,
         Self::Table,
         Self::ExternalTable,
+        Self::DynamicTable,
         Self::View,
+        Self::MaterializedView,
         Self::Stream,
         Self::Stage,
         Self::FileFormat,
@@ -101,6 +105,23 @@ impl ObjectKind {
         Self::Alert,
     ];
 
+    /// The kinds that are stored as tables.
+    pub const WITH_ROWS: [Self; 3] = [Self::Table, Self::DynamicTable, Self::MaterializedView];
+
+    pub fn has_rows(self) -> bool {
+        Self::WITH_ROWS.contains(&self)
+    }
+
+    /// Whether its rows are a query's, which only a refresh writes.
+    pub fn is_derived(self) -> bool {
+        matches!(self, Self::DynamicTable | Self::MaterializedView)
+    }
+
+    /// Whether UNDROP can bring it back by itself.
+    pub fn has_history(self) -> bool {
+        matches!(self, Self::Database | Self::Schema | Self::Table | Self::DynamicTable)
+    }
+
     /// The kind with this label, in any case.
     pub fn labelled(label: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|kind| kind.label().eq_ignore_ascii_case(label))
@@ -108,8 +129,14 @@ impl ObjectKind {
 
     /// The kinds whose names this one shares, itself included.
     pub fn namesakes(&self) -> &[Self] {
-        const RELATIONS: &[ObjectKind] =
-            &[ObjectKind::Table, ObjectKind::ExternalTable, ObjectKind::View, ObjectKind::Stream];
+        const RELATIONS: &[ObjectKind] = &[
+            ObjectKind::Table,
+            ObjectKind::ExternalTable,
+            ObjectKind::View,
+            ObjectKind::Stream,
+            ObjectKind::DynamicTable,
+            ObjectKind::MaterializedView,
+        ];
         if RELATIONS.contains(self) { RELATIONS } else { std::slice::from_ref(self) }
     }
 
@@ -120,7 +147,9 @@ impl ObjectKind {
             Self::Schema => "Schema",
             Self::Table => "Table",
             Self::ExternalTable => "External table",
+            Self::DynamicTable => "Dynamic table",
             Self::View => "View",
+            Self::MaterializedView => "Materialized view",
             Self::Stream => "Stream",
             Self::Stage => "Stage",
             Self::FileFormat => "File format",
@@ -410,7 +439,7 @@ impl Transaction<'_> {
              VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?10, ?11, ?11)",
             &[&id, &kind, &parent, &name, &owner, &comment, &definition, &transient, &key, &self.now(), &self.version()],
         )?;
-        if kind == ObjectKind::Table {
+        if kind.has_rows() {
             self.create_table_head(id)?;
         } else if kind == ObjectKind::Role {
             self.note_roles_change()?;

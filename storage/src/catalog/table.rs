@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::columns::TableSchema;
 use super::commit::Transaction;
 use super::deletion::encode;
-use super::object::{Object, ObjectId, ObjectKind};
+use super::object::{Object, ObjectId};
 use super::reader::Reader;
 use super::sql::{Cell, FromCell, Json, Params, ToParam, integer_cell};
 use crate::encryption::Sealed;
@@ -230,7 +230,7 @@ impl Reader {
     }
 
     pub(super) fn table(&self, id: ObjectId) -> Result<Object> {
-        if let Some(table) = self.object(id)?.filter(|object| object.kind == ObjectKind::Table) {
+        if let Some(table) = self.object(id)?.filter(|object| object.kind.has_rows()) {
             return Ok(table);
         }
         let name = self.query_opt("SELECT name FROM objects WHERE id = ?1", &[&id], |row| row.get(0))?;

@@ -72,6 +72,7 @@ sealed_columns! {
     GraphRun = graph_runs.record by (id) holds Secrets,
     TaskRun = task_runs.record by (run_id, task_id) holds Secrets,
     TaskState = task_states.record by (task_id) holds Secrets,
+    Refresh = refreshes.record by (table_id, serial) holds Secrets,
     Replay = load_rejects.replay by (mark) holds Secrets,
     Query = query_log.record by (position) holds Secrets,
     InlinePartition = inline_partitions.parquet by (partition_id) holds Values,

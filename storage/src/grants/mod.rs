@@ -156,7 +156,7 @@ impl Transaction<'_> {
 
     /// What a table holds, such as an identity's sequence, goes with it.
     pub fn set_owner(&self, object: &Object, role: &str) -> Result<()> {
-        if object.kind == ObjectKind::Table {
+        if object.kind.has_rows() {
             let sql = "UPDATE objects SET owner = ?2 WHERE parent_id = ?1 AND removed_version IS NULL";
             self.execute(sql, &[&object.id, &role])?;
         }

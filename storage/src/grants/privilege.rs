@@ -102,10 +102,12 @@ impl Privilege {
             Kind::Database => &[Create(Kind::Schema), Modify, Monitor, Usage],
             Kind::Schema => &[
                 Create(Kind::Alert),
+                Create(Kind::DynamicTable),
                 Create(Kind::ExternalTable),
                 Create(Kind::FileFormat),
                 Create(Kind::Function),
                 Create(Kind::MaskingPolicy),
+                Create(Kind::MaterializedView),
                 Create(Kind::Pipe),
                 Create(Kind::Procedure),
                 Create(Kind::RowAccessPolicy),
@@ -122,7 +124,8 @@ impl Privilege {
             Kind::Table => {
                 &[Delete, EvolveSchema, Insert, References, Select, SelectErrorTable, Truncate, Update]
             }
-            Kind::ExternalTable | Kind::View => &[References, Select],
+            Kind::ExternalTable | Kind::View | Kind::MaterializedView => &[References, Select],
+            Kind::DynamicTable => &[Monitor, Operate, Select],
             Kind::Stream => &[Select],
             Kind::MaskingPolicy | Kind::RowAccessPolicy => &[Apply],
             Kind::Stage => &[Read, Usage, Write],

@@ -22,7 +22,7 @@ impl Transaction<'_> {
                    SELECT ?2, name, value FROM parameters WHERE holder_id = ?1";
         self.execute(sql, ids)?;
         match original.kind {
-            ObjectKind::Table => {
+            kind if kind.has_rows() => {
                 let sql = "INSERT INTO clone_groups (table_id, group_id) VALUES (?1, ?2)";
                 self.execute(sql, &[&clone, &self.clone_group(original.id)?])?;
                 self.share_rows(&self.snapshot_at(original.id, version)?, clone)

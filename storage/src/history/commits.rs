@@ -37,7 +37,7 @@ impl Reader {
     }
 
     /// When the first logged commit from `version` on was made.
-    pub(super) fn time_of(&self, version: u64) -> Result<Option<Timestamp>> {
+    pub(crate) fn time_of(&self, version: u64) -> Result<Option<Timestamp>> {
         let sql = "SELECT committed_at FROM commits WHERE version >= ?1 ORDER BY version LIMIT 1";
         self.query_opt(sql, &[&version], |row| row.get(0))
     }

@@ -40,7 +40,7 @@ impl Store {
             partition.file_key.is_some() && positions.len() * SPARSENESS_MIN <= partition.rows
         };
         let sparse: Vec<_> = deleted.iter().filter(is_sparse).collect();
-        if sparse.is_empty() || !self.read(|reader| reader.has_standard_stream(table))? {
+        if sparse.is_empty() || !self.read(|reader| reader.has_reader_of_deletions(table))? {
             return Ok(None);
         }
         thread::scope(|scope| {
@@ -102,13 +102,13 @@ impl Transaction<'_> {
 }
 
 impl Reader {
-    fn has_standard_stream(&self, table: ObjectId) -> Result<bool> {
+    fn has_reader_of_deletions(&self, table: ObjectId) -> Result<bool> {
         for id in self.streams_on(table)? {
             if self.object(id)?.is_some() && self.stream(id)?.spec.mode == StreamMode::Standard {
                 return Ok(true);
             }
         }
-        Ok(false)
+        Ok(!self.refresh_offsets(table)?.is_empty())
     }
 
     /// Takes from `deleted` the rows that were copied in a range of versions, and gives their copies.

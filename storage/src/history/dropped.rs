@@ -92,7 +92,7 @@ impl Reader {
         if self.history_floor(object.id)? >= version {
             return Ok(false);
         }
-        if !matches!(object.kind, ObjectKind::Database | ObjectKind::Schema | ObjectKind::Table) {
+        if !object.kind.has_history() {
             return self
                 .dropped_with(object)?
                 .map_or(Ok(false), |parent| self.is_restorable(&parent, reach, now));
@@ -170,6 +170,8 @@ impl Transaction<'_> {
             "DELETE FROM stream_offsets WHERE stream_id = ?1",
             "DELETE FROM stream_sources WHERE stream_id = ?1",
             "DELETE FROM task_states WHERE task_id = ?1",
+            "DELETE FROM refresh_states WHERE table_id = ?1",
+            "DELETE FROM refresh_sources WHERE table_id = ?1",
         ] {
             self.execute(sql, &[&id])?;
         }

@@ -56,6 +56,7 @@ pub enum Reach {
 pub struct HistoryHeld {
     pub time_travel: u64,
     pub fail_safe: u64,
+    /// With the derived tables that have changes yet to read.
     pub streams: Option<u64>,
 }
 
@@ -143,7 +144,7 @@ impl Reader {
         Ok(HistoryHeld {
             time_travel: version_at(now - days(retention))?,
             fail_safe: version_at(entered_fail_safe - days(retention.max(former)))?,
-            streams: self.held_by_streams(id, now)?,
+            streams: self.held_by_streams(id, now)?.into_iter().chain(self.held_by_refreshes(id, now)?).min(),
         })
     }
 
@@ -199,6 +200,7 @@ impl Transaction<'_> {
     fn raise_floor(&self, id: ObjectId, floor: u64) -> Result<u64> {
         let floor = floor.max(self.history_floor(id)?);
         self.move_streams_above(id, floor)?;
+        self.move_refreshes_above(id, floor)?;
         let sql = "INSERT INTO history_floors (object_id, floor_version) VALUES (?1, ?2) \
                    ON CONFLICT (object_id) DO UPDATE SET floor_version = ?2";
         self.execute(sql, &[&id, &floor]).map(|_| floor)

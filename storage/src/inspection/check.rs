@@ -34,7 +34,8 @@ const RULES: [(&str, &str); 5] = [
     ),
     (
         "It has no record of its size. Its id is",
-        "SELECT id, id FROM objects WHERE kind = 'Table' AND id NOT IN (SELECT table_id FROM table_heads)",
+        "SELECT id, id FROM objects WHERE kind IN ('Table', 'Dynamic table', 'Materialized view')
+         AND id NOT IN (SELECT table_id FROM table_heads)",
     ),
     (
         "A partition has row ids that the table has not given out: partition",

@@ -25,14 +25,23 @@ impl Binder<'_> {
         names: &dyn Names,
         bind: impl FnOnce(&mut Binder) -> Result<T>,
     ) -> Result<T> {
+        self.with_context(&BindContext { names, binds: &[], ..self.context.clone() }, bind)
+    }
+
+    fn with_context<T>(
+        &mut self,
+        context: &BindContext,
+        bind: impl FnOnce(&mut Binder) -> Result<T>,
+    ) -> Result<T> {
         let outer = self.context;
-        let context = BindContext { names, binds: &[], ..outer.clone() };
+        let formats = std::mem::replace(&mut self.typer.formats, context.formats.clone());
         let (ctes, fields) = (std::mem::take(&mut self.ctes), self.fields.take());
         let parameters = std::mem::take(&mut self.parameters);
         let in_column = self.in_column.take();
-        let mut inner = Binder { context: &context, ..std::mem::replace(self, Binder::new(outer)) };
+        let mut inner = Binder { context, ..std::mem::replace(self, Binder::new(outer)) };
         let result = bind(&mut inner);
         *self = Binder { context: outer, ctes, fields, parameters, in_column, ..inner };
+        self.typer.formats = formats;
         result
     }
 
@@ -50,9 +59,17 @@ impl Binder<'_> {
     }
 
     pub(super) fn view(&mut self, view: &View) -> Result<BoundQuery> {
-        let View { id, name, owner, secure, columns, query } = view;
+        let View { id, name, owner, secure, columns, query, settings } = view;
         let shield = secure.then(|| self.shield_of(&name.name, owner)).transpose()?;
-        let bind = |binder: &mut Self| binder.within(name, owner, |binder| binder.query(query, None));
+        let bind = |binder: &mut Self| {
+            binder.within(name, owner, |binder| match settings.clone() {
+                None => binder.query(query, None),
+                Some((formats, nulls_are_least)) => {
+                    let context = BindContext { formats, nulls_are_least, ..binder.context.clone() };
+                    binder.with_context(&context, |binder| binder.query(query, None))
+                }
+            })
+        };
         let bound = match &shield {
             Some(shield) => self.secretly(shield.conceals_errors, bind),
             None => bind(self),

@@ -1,0 +1,118 @@
+//! Reading a derived table. A dynamic table gives its stored rows.
+//!
+//! A materialized view always gives what a plain view of its query would, under the settings that it was created with. Its stored rows stand in where they were
+//! computed from what the query means to this statement, with the changes since then laid over them. Nothing of that
+//! is committed, so a read neither waits for a refresh nor races with one.
+
+use std::sync::Arc;
+
+use moulin_query::{Table, View};
+use moulin_sql::parse_query;
+use moulin_storage::derived::Pause;
+use moulin_storage::{Object, ObjectKind, Reader, TableSchema, TableSnapshot};
+use moulin_types::{Error, ErrorCode, Result};
+
+use super::Derived;
+use super::step::has_changes;
+use crate::StatementContext;
+use crate::refresh::{self, Refresh, Versions};
+
+pub(crate) fn open(context: &StatementContext, reader: &Reader, object: Object) -> Result<Table> {
+    if object.kind == ObjectKind::DynamicTable {
+        if context.acts() {
+            check_filled(reader, &object)?;
+        }
+        return reader.snapshot(object.id).map(Table::Stored);
+    }
+    let derived = Derived::of(reader, object)?;
+    if derived.state.pause == Some(Pause::User) {
+        let name = &derived.object.name;
+        let message = format!("Materialized View {name} is invalid. Invalidation reason: It is suspended.");
+        return Err(Error::compilation(ErrorCode::BrokenView, message));
+    }
+    let view = view_of(&derived)?;
+    // Whatever has gone wrong, the query itself tells of it in the proper way, or does without.
+    match context.acts().then(|| current_rows(context, reader, &derived, &view)) {
+        Some(Ok(Some(rows))) => Ok(Table::Stored(rows)),
+        Some(Err(error)) if error.code() == ErrorCode::Cancelled => Err(error),
+        _ => Ok(Table::View(view)),
+    }
+}
+
+/// Fails for a dynamic table that has yet to get its first rows, which would pass for an empty one.
+pub(crate) fn check_filled(reader: &Reader, table: &Object) -> Result<()> {
+    if table.kind != ObjectKind::DynamicTable || reader.refresh_state(table.id)?.contents.is_some() {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "Dynamic Table '{}' is not initialized. Please run a manual refresh or wait for a scheduled refresh before \
+         querying.",
+        table.name
+    )))
+}
+
+/// A materialized view as a plain one.
+pub(crate) fn as_view(reader: &Reader, view: &Object) -> Result<View> {
+    view_of(&Derived::of(reader, view.clone())?)
+}
+
+fn view_of(Derived { object, recipe, .. }: &Derived) -> Result<View> {
+    let parameters = recipe.properties.settings.parameters()?;
+    Ok(View {
+        settings: Some((parameters.formats().clone(), parameters.nulls_are_least())),
+        id: object.id,
+        name: recipe.name.clone(),
+        owner: recipe.owner.clone(),
+        secure: recipe.properties.secure,
+        columns: object.definition::<TableSchema>()?.columns.into_iter().map(|column| column.name).collect(),
+        query: parse_query(&recipe.properties.query)?,
+    })
+}
+
+/// `None` if the stored rows are of no use to this statement.
+fn current_rows(
+    context: &StatementContext,
+    reader: &Reader,
+    derived: &Derived,
+    view: &View,
+) -> Result<Option<TableSnapshot>> {
+    let Some(from) = derived.progress(reader)? else { return Ok(None) };
+    let mut owner = derived.recipe.at_home(&context.as_role(&view.owner))?;
+    // The statement's profile must not show the steps of a secure view.
+    owner.profile = Arc::default();
+    let bound = refresh::analyze(&owner.describing(), &view.query)?;
+    if bound.shape() != from.shape
+        || !bound.is_repeatable()
+        || !bound.sources().iter().eq(from.versions.keys())
+    {
+        return Ok(None);
+    }
+    for &source in bound.sources() {
+        if context.has_written(source)? {
+            return Ok(None);
+        }
+    }
+    let version = reader.version()?;
+    let to: Versions = bound.sources().iter().map(|source| (*source, version)).collect();
+    if !has_changes(reader, &from.versions, &to)? {
+        return reader.snapshot(view.id).map(Some);
+    }
+    // A script's own thread cannot drive a refresh's plans.
+    let can_run = tokio::runtime::Handle::try_current().is_ok();
+    if !can_run || derived.state.pause.is_some() || derived.recipe.properties.full_reason.is_some() {
+        return Ok(None);
+    }
+    context.compute.note_rows();
+    let (_turn, schema) = (context.take_turn_at_once()?, derived.object.definition()?);
+    let pending = Refresh {
+        schema: &schema,
+        target: Some((view.id, version)),
+        from: Some(&from),
+        to,
+        is_incremental: true,
+    };
+    let prepared = refresh::compute(&owner, bound, pending)?;
+    let rows = prepared.preview().map_or_else(|| reader.snapshot(view.id), Ok)?;
+    context.compute.keep(prepared);
+    Ok(Some(rows))
+}
