@@ -26,7 +26,6 @@ mod notifier;
 mod outcome;
 mod parameters;
 mod policy;
-#[expect(dead_code, reason = "no statement refreshes a table yet")]
 mod refresh;
 mod session;
 mod session_facts;

@@ -33,6 +33,29 @@ def ids(client, table="orders"):
     return [id for (id,) in client.rows(f"SELECT id FROM {table} ORDER BY id")]
 
 
+def test_a_dynamic_table_is_in_the_flow_and_shows_its_refreshes(console, client, inbox, pipe):
+    client.run(
+        "CREATE DYNAMIC TABLE cities TARGET_LAG = '1 second' WAREHOUSE = compute_wh"
+        " AS SELECT city, COUNT(*) AS n FROM orders GROUP BY city",
+        "CREATE MATERIALIZED VIEW busiest AS SELECT MAX(n) AS n FROM cities",
+        "ALTER DYNAMIC TABLE cities SUSPEND",
+    )
+    drop_file(inbox / "a.csv", "1,Bergen,1\n")
+    trouble = console.page.get_by_role("region", name="Needs attention")
+    expect(trouble).to_contain_text(re.compile("CITIES.*Paused"))
+    lefts = [console.node(name).bounding_box()["x"] for name in ["P", "ORDERS", "CITIES", "BUSIEST"]]
+    assert lefts == sorted(set(lefts))
+
+    console.press("Resume", trouble)
+    console.agree("Resume")
+    eventually(lambda: client.rows("SELECT * FROM cities"), [("Bergen", 1)])
+    console.node("CITIES").click()
+    expect(console.row("Incremental")).to_contain_text("Succeeded")
+    console.press("Suspend")
+    eventually(lambda: client.dicts("SHOW DYNAMIC TABLES")[0]["scheduling_state"], "SUSPENDED")
+    expect(console.main.get_by_role("button", name="Resume")).to_be_visible()
+
+
 def test_the_overview_says_what_is_behind_and_mends_it(console, client, inbox, pipe):
     client.run(
         "CREATE STREAM s ON TABLE orders",

@@ -6,24 +6,36 @@ from decimal import Decimal
 
 import pytest
 
-from harness import ADMIN_PASSWORD
+from harness import ADMIN_PASSWORD, eventually
 from harness.programs import SOURCES, installed, run_program
 
 pytestmark = [pytest.mark.connector4, pytest.mark.timeout(600)]
 
 
-def test_a_project_builds_twice_and_is_documented(server, client, database, tmp_path):
-    project = shutil.copytree(SOURCES / "dbt", tmp_path / "shop")
-    settings = {
+@pytest.fixture
+def project(tmp_path):
+    return shutil.copytree(SOURCES / "dbt", tmp_path / "shop")
+
+
+@pytest.fixture
+def settings(server, database):
+    return {
         "MOULIN_PORT": str(server.port),
         "MOULIN_PASSWORD": ADMIN_PASSWORD,
         "MOULIN_DATABASE": database,
         "MOULIN_READER": f"{database}_FIRST",
     }
 
-    def dbt(*arguments, status=0):
+
+@pytest.fixture
+def dbt(project, settings):
+    def run(*arguments, status=0):
         run_program([installed("dbt") / "bin" / "dbt", *arguments], settings, project, status)
 
+    return run
+
+
+def test_a_project_builds_twice_and_is_documented(client, database, project, settings, dbt):
     def outcomes():
         results = json.loads((project / "target" / "run_results.json").read_text())["results"]
         return sorted((result["unique_id"].split(".")[0], result["status"]) for result in results)
@@ -91,3 +103,39 @@ def test_a_project_builds_twice_and_is_documented(server, client, database, tmp_
     }
     assert (view["metadata"]["type"], view["columns"]["AMOUNT"]["comment"]) == ("VIEW", "In euros")
     assert list(catalog["sources"]) == ["source.shop.raw.orders"]
+
+
+def test_dynamic_tables_are_created_left_alone_altered_and_replaced(client, database, project, dbt):
+    def model(name, query, config):
+        config = f"materialized='dynamic_table', snowflake_warehouse='compute_wh', {config}"
+        (project / "models" / f"{name}.sql").write_text(f"{{{{ config({config}) }}}}\n{query}")
+
+    def run():
+        dbt("run", "--select", "live_orders+")
+        return {row["name"]: row for row in client.dicts("SHOW DYNAMIC TABLES IN SCHEMA marts")}
+
+    def totals():
+        return client.value("SELECT total FROM marts.live_total"), client.value("SELECT n FROM marts.by_hand")
+
+    client.run(f"CREATE ROLE {database}_FIRST", "CREATE TABLE orders AS SELECT 1 AS id, 10 AS amount")
+    orders, total = "select * from public.orders", "select sum(amount) as total from {{ ref('live_orders') }}"
+    model("live_orders", orders, "target_lag='downstream', cluster_by=['id']")
+    model("live_total", total, "target_lag='1 hour'")
+    model("by_hand", "select count(*) as n from {{ ref('live_orders') }}", "transient=true")
+    first = run()
+    assert totals() == (10, 1)
+    assert "SELECT" in [row["privilege"] for row in client.dicts("SHOW GRANTS ON marts.live_total")]
+
+    client.run("INSERT INTO orders VALUES (2, 5)")
+    model("live_total", total, "target_lag='1 second'")
+    second = run()
+    results = json.loads((project / "target" / "run_results.json").read_text())["results"]
+    skipped = [one["unique_id"] for one in results if one["adapter_response"].get("code") == "skip"]
+    assert sorted(skipped) == ["model.shop.by_hand", "model.shop.live_orders"]
+    assert second["LIVE_TOTAL"]["target_lag"] == "1 second"
+    assert second["LIVE_TOTAL"]["created_on"] == first["LIVE_TOTAL"]["created_on"]
+    eventually(lambda: totals()[0], 15)
+
+    model("live_orders", orders + " where id > 1", "target_lag='downstream', refresh_mode='FULL'")
+    assert run()["LIVE_ORDERS"]["refresh_mode"] == "FULL"
+    eventually(totals, (5, 1))

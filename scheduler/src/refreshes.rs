@@ -9,13 +9,14 @@ use jiff::{SignedDuration, Timestamp};
 use moulin_engine::Engine;
 use moulin_engine::derived::{Derived, Graph, Node};
 use moulin_storage::ObjectId;
-use moulin_types::Result;
+use moulin_types::{Error, Result};
 use tokio::sync::watch;
 
 use crate::Scheduler;
 use crate::watch::Watched;
 
 const RETRY_AFTER_MIN: SignedDuration = SignedDuration::from_secs(1);
+const RETRY_PASSING_AFTER_MAX: SignedDuration = SignedDuration::from_secs(30);
 
 /// A derived table together with all that it pulls.
 #[derive(Clone, PartialEq)]
@@ -118,7 +119,7 @@ impl Watched for Chain {
             }
             let pass = scheduler.pass(table).await?;
             last = Some(pass);
-            if is_repeatable && !pass.has_failed {
+            if is_repeatable && pass.failure.is_none() {
                 woken.changed().await.ok()?;
             }
         }
@@ -129,15 +130,24 @@ impl Watched for Chain {
 struct LastPass {
     began: Timestamp,
     took: SignedDuration,
-    has_failed: bool,
+    failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy)]
+enum Failure {
+    /// Such as a full disk.
+    Passing,
+    Lasting,
 }
 
 /// Leaves the refresh twice the time that the last one took, and at least a fifth of the lag.
 fn due(lag: SignedDuration, data_time: Option<Timestamp>, last: Option<LastPass>) -> Timestamp {
-    let mut period = lag - (lag / 5).max(last.map_or(SignedDuration::ZERO, |last| last.took * 2)).min(lag);
-    if last.is_some_and(|last| last.has_failed) {
-        period = period.max(RETRY_AFTER_MIN);
-    }
+    let period = lag - (lag / 5).max(last.map_or(SignedDuration::ZERO, |last| last.took * 2)).min(lag);
+    let period = match last.and_then(|last| last.failure) {
+        None => period,
+        Some(Failure::Passing) => period.clamp(RETRY_AFTER_MIN, RETRY_PASSING_AFTER_MAX),
+        Some(Failure::Lasting) => period.max(RETRY_AFTER_MIN),
+    };
     data_time.max(last.map(|last| last.began)).map_or(Timestamp::MIN, |time| time + period)
 }
 
@@ -147,7 +157,9 @@ impl Scheduler {
         let _turn = self.turns.acquire().await.ok()?;
         let (engine, cancel, began) = (self.engine.clone(), self.stopping.clone(), self.clock.now());
         let refresh = async move { engine.refresh_on_schedule(table, cancel).await };
-        let has_failed = !matches!(self.tracker.spawn_on(refresh, &self.runtime).await, Ok(Ok(())));
-        Some(LastPass { began, took: self.clock.now().duration_since(began), has_failed })
+        let result = self.tracker.spawn_on(refresh, &self.runtime).await.map_err(Error::internal).flatten();
+        let failure =
+            result.err().map(|error| if error.is_transient() { Failure::Passing } else { Failure::Lasting });
+        Some(LastPass { began, took: self.clock.now().duration_since(began), failure })
     }
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from uuid import UUID
 
-from harness.privileges.world import SCHEMA, THINGS, Thing
+from harness.privileges.world import ON_DEMAND, SCHEMA, THINGS, Thing
 
 
 @dataclass(frozen=True)
@@ -381,6 +381,48 @@ TASKS = [
     *(open_to_all("", f"SELECT SYSTEM${function}()") for function in _OF_A_RUN.split()),
 ]
 
+DERIVED = [
+    guarded(
+        "Definition::Derived",
+        f"CREATE DYNAMIC TABLE made {ON_DEMAND} AS SELECT * FROM hidden_table",
+        "SELECT",
+        create("DYNAMIC TABLE"),
+    ),
+    guarded(
+        "",
+        f"CREATE DYNAMIC TABLE made {ON_DEMAND} AS SELECT * FROM hidden_dynamic",
+        "SELECT",
+        "OPERATE",
+        create("DYNAMIC TABLE"),
+    ),
+    guarded(
+        "",
+        "CREATE MATERIALIZED VIEW made AS SELECT * FROM hidden_table",
+        "SELECT",
+        create("MATERIALIZED VIEW"),
+    ),
+    guarded("", "CREATE DYNAMIC TABLE made CLONE hidden_dynamic", OWN, create("DYNAMIC TABLE")),
+    guarded("", "CREATE STREAM made ON DYNAMIC TABLE hidden_dynamic", "SELECT", create("STREAM")),
+    guarded("", "SELECT * FROM hidden_dynamic", "SELECT"),
+    guarded("", "SELECT * FROM hidden_summary", "SELECT"),
+    guarded("Statement::AlterDerived", "ALTER DYNAMIC TABLE hidden_dynamic REFRESH", "OPERATE"),
+    guarded("", "ALTER DYNAMIC TABLE hidden_dynamic SUSPEND", "OPERATE"),
+    guarded("", "ALTER DYNAMIC TABLE hidden_dynamic SET TARGET_LAG = '1 day'", "OPERATE"),
+    guarded("", "ALTER DYNAMIC TABLE hidden_dynamic SET TARGET_LAG = '1 day' COMMENT = 'x'", OWN),
+    guarded("", "ALTER DYNAMIC TABLE hidden_dynamic CLUSTER BY (word)", OWN),
+    guarded("", "ALTER MATERIALIZED VIEW hidden_summary SUSPEND", OWN),
+    guarded("", "ALTER MATERIALIZED VIEW hidden_summary SET SECURE", OWN),
+    *(
+        open_to_all("", f"SELECT * FROM TABLE({function}())")
+        for function in [
+            "DYNAMIC_TABLES",
+            "DYNAMIC_TABLE_GRAPH_HISTORY",
+            "DYNAMIC_TABLE_REFRESH_HISTORY",
+            "MATERIALIZED_VIEW_REFRESH_HISTORY",
+        ]
+    ),
+]
+
 SCRIPTS = [
     guarded("Statement::Script ScriptStatement::Call", "CALL hidden_procedure()", "USAGE"),
     guarded("ScriptStatement::Block", "BEGIN DELETE FROM hidden_table; END", "DELETE"),
@@ -486,6 +528,7 @@ CASES = [
     *POLICIES,
     *LOADING,
     *TASKS,
+    *DERIVED,
     *SCRIPTS,
     *SESSIONS,
     *LISTINGS,

@@ -11,6 +11,7 @@ from harness.plain_session import PlainSession
 MARK = "HIDDEN"
 DATABASE = "VAULT"
 SCHEMA = "VAULT.ROOM"
+ON_DEMAND = "TARGET_LAG = DOWNSTREAM WAREHOUSE = compute_wh"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ THINGS = [
     Thing("Table", "TABLE", "hidden_twin", "(n INT, word VARCHAR)"),
     Thing("Table", "TABLE", "hidden_dropped", "(n INT)", "DROP TABLE hidden_dropped"),
     Thing("View", "VIEW", "hidden_view", " AS SELECT * FROM hidden_table"),
+    Thing("DynamicTable", "DYNAMIC TABLE", "hidden_dynamic", f" {ON_DEMAND} AS SELECT 'hidden row' AS word"),
+    Thing("MaterializedView", "MATERIALIZED VIEW", "hidden_summary", " AS SELECT 'hidden row' AS word"),
     Thing("Stream", "STREAM", "hidden_stream", " ON TABLE hidden_table SHOW_INITIAL_ROWS = TRUE"),
     Thing("Sequence", "SEQUENCE", "hidden_sequence"),
     Thing("FileFormat", "FILE FORMAT", "hidden_format", " TYPE = CSV"),
@@ -168,6 +171,8 @@ def state(admin: Client) -> list[object]:
         "SELECT * FROM snowflake.account_usage.grants_to_users",
         "LIST @hidden_stage",
         "LIST @hidden_folder",
+        "SHOW DYNAMIC TABLES IN ACCOUNT",
+        "SHOW MATERIALIZED VIEWS IN ACCOUNT",
         "SHOW WAREHOUSES",
         "SELECT GET_DDL('RESOURCE MONITOR', 'hidden_monitor')",
         "SHOW ROLES",

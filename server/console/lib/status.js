@@ -51,6 +51,9 @@ function parse(row) {
 /** @param {Thing} thing */
 export const keyOf = ({ kind, database, schema, name }) => JSON.stringify([kind, database || "", schema || "", name]);
 
+/** A dynamic table or a materialized view. @param {string} kind In any case. */
+export const isDerived = (kind) => ["DYNAMIC TABLE", "MATERIALIZED VIEW"].includes(kind.toUpperCase());
+
 /** Something paused counts only while work piles up behind it. @param {Status} status */
 export const needsAttention = (status) => status.health !== "OK" && (status.health !== "PAUSED" || Boolean(status.backlog || status.lag));
 

@@ -63,7 +63,7 @@ export function openPalette(pages) {
   show(0);
   // The pages are worth offering even if the tables cannot be listed.
   read("tables").catch(() => []).then((rows) => {
-    all = all.concat(rows.map((row) => destination({ kind: "TABLE", database: row.database_name, schema: row.schema_name, name: row.name })));
+    all = all.concat(rows.filter((row) => row.is_dynamic !== "Y").map((row) => destination({ kind: "TABLE", database: row.database_name, schema: row.schema_name, name: row.name })));
     show(chosen);
   });
 }

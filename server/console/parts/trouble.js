@@ -1,4 +1,4 @@
-// What is wrong with one pipe, task or stream, and what to press.
+// What is wrong with one pipe, task, stream or derived table, and what to press.
 
 import { grid } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -16,9 +16,10 @@ import { icon } from "./icons.js";
 
 /** @type {[RegExp, string][]} What a button says of the statement that it runs. */
 const VERBS = [
-  [/^ALTER PIPE .*PAUSED = FALSE$|^ALTER TASK .* RESUME$/s, "Resume"],
+  [/^ALTER PIPE .*PAUSED = FALSE$|^ALTER (TASK|DYNAMIC TABLE|MATERIALIZED VIEW) .* RESUME$/s, "Resume"],
   [/^ALTER PIPE .* RESET OFFSETS TO EARLIEST$/s, "Skip the gap"],
   [/^EXECUTE TASK /, "Run again"],
+  [/^ALTER (DYNAMIC TABLE|MATERIALIZED VIEW) .* REFRESH$/s, "Refresh"],
   [/^UNDROP /, "Bring it back"],
 ];
 

@@ -5,12 +5,15 @@ import { identifier } from "../../lib/sql.js";
 
 /** @typedef {import("../../lib/api.js").Row & {kind: string}} Entry A row of SHOW. */
 
-const KINDS = ["table", "view", "stream", "stage", "pipe", "task", "file format", "sequence", "function", "procedure"];
+const KINDS = ["table", "dynamic table", "view", "materialized view", "stream", "stage", "pipe", "task", "file format", "sequence", "function", "procedure"];
 
 /** @param {string} kind @param {string} scope @returns {Promise<Entry[]>} */
 async function show(kind, scope) {
   const rows = await query(`SHOW ${kind === "function" ? "USER " : ""}${kind.toUpperCase()}S ${scope}`);
-  return rows.filter((row) => kind !== "schema" || row.name !== "INFORMATION_SCHEMA").map((row) => ({ ...row, kind }));
+  // SHOW TABLES and SHOW VIEWS also have the derived kinds.
+  const isOwn = (/** @type {import("../../lib/api.js").Row} */ row) =>
+    row.is_dynamic !== "Y" && row.is_materialized !== "true" && (kind !== "schema" || row.name !== "INFORMATION_SCHEMA");
+  return rows.filter(isOwn).map((row) => ({ ...row, kind }));
 }
 
 /** Each place is listed once for as long as the result is kept. */

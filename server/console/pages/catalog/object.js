@@ -5,6 +5,7 @@ import { h, put } from "../../lib/dom.js";
 import { bytes, moment, place, plural, words } from "../../lib/format.js";
 import { linkTo, openInWorksheet } from "../../lib/router.js";
 import { literal, qualified } from "../../lib/sql.js";
+import { isDerived } from "../../lib/status.js";
 import { button, empty, facts, heading, load } from "../../parts/basics.js";
 import { code } from "../../parts/code.js";
 import { resultGrid } from "../../parts/grid.js";
@@ -12,6 +13,7 @@ import { loadsTable } from "../../parts/loads.js";
 import { table } from "../../parts/table.js";
 import { tabs } from "../../parts/tabs.js";
 import { rejectsTab } from "../pipes/rejects.js";
+import { refreshButtons, refreshes } from "./refreshes.js";
 
 /** @typedef {import("../../parts/tabs.js").Tab} Tab */
 /** @typedef {import("./contents.js").Entry} Entry */
@@ -60,10 +62,11 @@ export function objectView(database, schema, entries, signal) {
   const [{ kind, name, rows, bytes: size, comment, is_external }] = entries;
   const object = { kind: kind.toUpperCase(), database, schema, name };
   const full = qualified(object);
-  const [hasRows, isStored] = [["table", "view", "stream"].includes(kind), kind === "table" && is_external !== "Y"];
+  const [hasRows, isStored] = [["table", "view", "stream"].includes(kind) || isDerived(kind), kind === "table" && is_external !== "Y"];
   const select = `SELECT * FROM ${full} LIMIT ${PREVIEW_ROWS}`;
   const { element } = tabs(signal, {
-    ...((kind === "table" || kind === "view") && { Columns: columnsTab(kind, full) }),
+    ...(isDerived(kind) && { Refreshes: loaded((left) => refreshes(object, left)) }),
+    ...(hasRows && kind !== "stream" && { Columns: columnsTab(kind, full) }),
     ...(hasRows && { Preview: loaded(async (left) => resultGrid(await grid(select, [], left))) }),
     ...(isStored && { Loads: loadsTab(full), "Rejected rows": rejectsTab(object) }),
     Details: detailsTab(entries),
@@ -75,6 +78,7 @@ export function objectView(database, schema, entries, signal) {
   const summary = [`${words(kind)} in ${place(object)}`, isStored && plural(rows, "row"), isStored && bytes(size), comment];
   return [
     heading(name, summary.filter(Boolean).join(" · "),
+      isDerived(kind) && refreshButtons(object, entries[0]),
       hasRows && button("Query", () => openInWorksheet(`${select};`), { icon: "worksheet" }),
       (kind === "pipe" || kind === "task") && h("a", { class: "button primary", href: linkTo(object) }, "Monitor")),
     element,

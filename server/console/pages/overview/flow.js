@@ -3,7 +3,7 @@
 import { h } from "../../lib/dom.js";
 import { ago, compact, duration, place, plural, words } from "../../lib/format.js";
 import { linkTo } from "../../lib/router.js";
-import { keyOf } from "../../lib/status.js";
+import { isDerived, keyOf } from "../../lib/status.js";
 import { layOut } from "../../parts/graph.js";
 
 /** @typedef {import("../../lib/status.js").Status} Status */
@@ -19,7 +19,7 @@ function figures({ kind, health, state, rate, lag, backlog, errors, lastSuccess 
   const delay = waits ? `lag ${duration(Math.round(lag))}` : "";
   if (kind === "STREAM") return [health === "FAILING" ? words(state) : waiting || (waits ? "Has data" : "Up to date"), delay || "no lag"];
   const halted = /^(PAUSED|STOPPED|STALLED|SUSPENDED)/.test(state) ? words(state.split("_")[0]) : health === "PAUSED" && "Waits for its root";
-  const activity = kind === "PIPE" ? `${compact(rate ?? 0)} rows/s` : lastSuccess ? `Ran ${ago(lastSuccess)}` : "No success yet";
+  const activity = kind === "PIPE" ? `${compact(rate ?? 0)} rows/s` : lastSuccess ? `${isDerived(kind) ? "Refreshed" : "Ran"} ${ago(lastSuccess)}` : "No success yet";
   const otherwise = health === "FAILING" ? words(state.replace(/^[A-Z]+_|^.*/, "") || health) : "no lag or errors";
   return [[halted || activity, halted && waiting].filter(Boolean).join(" · "), [delay, faults].filter(Boolean).join(" · ") || otherwise];
 }

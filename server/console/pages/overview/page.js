@@ -40,7 +40,9 @@ function totals(all) {
 
 /** @param {Status[]} all @param {number} troubles */
 function verdict(all, troubles) {
-  const census = ["pipe", "stream", "task"].map((kind) => plural(all.filter((one) => one.kind === kind.toUpperCase()).length, kind));
+  const number = (/** @type {string} */ kind) => all.filter((one) => one.kind === kind.toUpperCase()).length;
+  const kinds = ["pipe", "stream", "task", ...["dynamic table", "materialized view"].filter(number)];
+  const census = kinds.map((kind) => plural(number(kind), kind));
   const title = troubles ? `${plural(troubles, "problem")} need${troubles === 1 ? "s" : ""} attention` : "Everything is keeping up";
   return heading(title, census.join(" · "));
 }
@@ -75,7 +77,7 @@ export function overviewPage({ root, signal, session }) {
         troubles.slice(0, troublesShown).map((status) => trouble(status)),
         more(troubles.length - troublesShown, () => (troublesShown *= 4))),
       groups.length === 0 && h("section", "card", empty("pipe", "No pipelines to show",
-        `Role ${session.role} sees no pipe, stream or task. Make one, or switch to a role that has some.`,
+        `Role ${session.role} sees no pipe, stream, task or dynamic table. Make one, or switch to a role that has some.`,
         h("div", "tools",
           button("Write a first pipeline", () => openInWorksheet(FIRST_PIPELINE), { class: "primary" }),
           h("a", { class: "button", href: link("upload") }, "Upload a file")))),

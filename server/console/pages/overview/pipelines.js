@@ -1,4 +1,4 @@
-// Sorts pipes, streams and tasks into pipelines: the groups that data flows through.
+// Sorts pipes, streams, tasks and derived tables into pipelines: the groups that data flows through.
 
 import { keyOf } from "../../lib/status.js";
 
