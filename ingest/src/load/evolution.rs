@@ -6,12 +6,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use arrow::array::ArrayRef;
 use moulin_engine::Privilege;
 use moulin_formats::infer::{Fit, Inference};
 use moulin_formats::{Decoded, Target};
 use moulin_sql::NAME_CHARS_MAX;
 use moulin_storage::{Column, Evolution, ObjectId, Reader};
-use moulin_types::{Error, ErrorCode, Result, SqlType, excerpt};
+use moulin_types::variant::VariantColumn;
+use moulin_types::{ColumnBuilder, Error, ErrorCode, Result, SqlType, TextFormats, excerpt};
 use parking_lot::Mutex;
 
 use super::options::MatchByName;
@@ -76,6 +78,11 @@ fn may_gain(column: &Column, decimals: u8) -> bool {
     column.is_inferred && matches!(column.sql_type, SqlType::Number { scale, .. } if scale < decimals)
 }
 
+/// Shows a column of VARIANT records to an inference.
+pub(super) fn add_objects(fields: &mut Inference, records: &ArrayRef) -> Result<()> {
+    VariantColumn::new(records).iter().flatten().try_for_each(|record| fields.add_object(record))
+}
+
 impl Drift {
     pub fn is_empty(&self) -> bool {
         self.fields.is_none() && self.absent.is_empty() && self.scales.is_empty()
@@ -130,6 +137,18 @@ impl TablePlan {
             }
         }
         Ok(drift)
+    }
+
+    /// Of records that were decoded from text. That of a binary format is JSON, and has no block.
+    pub(super) fn drift_of_text(&self, decoded: &Decoded, texts: &[&[u8]]) -> Result<Drift> {
+        self.drift(decoded, |fields| match decoded.block() {
+            Some(block) => fields.add_block(block),
+            None => {
+                let mut records = ColumnBuilder::new(SqlType::Variant, TextFormats::standard(), texts.len());
+                texts.iter().for_each(|text| _ = records.append_text(text));
+                add_objects(fields, &records.finish())
+            }
+        })
     }
 
     /// A file's own columns are converted whole, so their types say what might be rounded.

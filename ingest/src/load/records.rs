@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef};
 use moulin_engine::StatementContext;
-use moulin_formats::{Decoded, Decoder, Limits, Target};
+use moulin_formats::{Decoder, Limits, Target};
 use moulin_sql::CopyInto;
 use moulin_storage::Transaction;
 use moulin_storage::ledger::{LoadRecord, LoadStatus, PipeRef};
@@ -18,7 +18,7 @@ use moulin_types::{Error, OptionValue, Options, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::crew::Recruit;
-use super::evolution::{Admitted, Drift};
+use super::evolution::{Admitted, Drift, add_objects};
 use super::metadata::{FileFacts, Metadata, Provenance};
 use super::options::{CopyOptions, OnError, refused_in_pipe};
 use super::prepared::{PreparedFile, PreparedLoad, Segment};
@@ -273,7 +273,13 @@ impl Worker<'_> {
             tally.reject(plan, Reject { error, place, raw: Some(raw), metadata, decodable: true })
         };
 
-        let drift = drift_of(plan, &decoded, records, part.clone());
+        let drift = match (&records.columns, &records.values) {
+            (Some(declared), _) => plan.drift(&decoded, |fields| fields.add_declared(declared)),
+            (None, Values::Text(values)) => plan.drift_of_text(&decoded, &values[part.clone()]),
+            (None, Values::Variants(values)) => {
+                plan.drift(&decoded, |fields| add_objects(fields, &values.slice(part.start, part.len())))
+            }
+        };
         let drift = match drift.and_then(|drift| plan.admit(&drift, self.admitted).map(|()| drift)) {
             // A record with more new fields than the table can take must not hold up its stream.
             Err(error) if is_fault_of_file(&error) && part.len() > 1 => {
@@ -300,15 +306,4 @@ impl Worker<'_> {
         tally.rows += converted.rows.num_rows() as u64;
         self.writer.write(&converted.rows)
     }
-}
-
-fn drift_of(plan: &TablePlan, decoded: &Decoded, records: &Records, part: Range<usize>) -> Result<Drift> {
-    plan.drift(decoded, |fields| match (&records.columns, &records.values) {
-        (Some(declared), _) => fields.add_declared(declared),
-        (None, Values::Variants(values)) => {
-            let values = VariantColumn::new(values);
-            part.filter_map(|record| values.get(record)).try_for_each(|value| fields.add_object(value))
-        }
-        (None, Values::Text(_)) => decoded.block().map_or(Ok(()), |block| fields.add_block(block)),
-    })
 }

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, UInt32Array};
 use moulin_engine::{Outcome, Privilege, StatementContext, StatementKind, TableProperties};
-use moulin_formats::{BadRecord, Decoded, Decoder};
+use moulin_formats::{BadRecord, Decoder};
 use moulin_storage::ledger::Rejects;
 use moulin_storage::partition::{NewPartition, PartitionWriter};
 use moulin_storage::{Evolution, ObjectId, ObjectKind, Transaction};
 use moulin_types::variant::VariantColumn;
-use moulin_types::{ColumnBuilder, Error, ErrorCode, ObjectName, Result, Rows, SqlType, TextFormats};
+use moulin_types::{Error, ErrorCode, ObjectName, Result, Rows, SqlType};
 
-use super::evolution::{Change, Drift};
+use super::evolution::Change;
 use super::is_fault_of_file;
 use super::metadata::Provenance;
 use super::options::MatchByName;
@@ -242,7 +242,7 @@ impl<'a> Round<'a> {
             let mut can_evolve_for = |rows: &[usize]| {
                 let raws: Vec<_> = rows.iter().map(|&row| stored.raw(row)).collect();
                 let decoded = decoder.decode_saved(header.as_ref(), &raws);
-                decoded.and_then(|decoded| plan.check_drift(&drift_of(plan, &decoded, &raws)?)).is_ok()
+                decoded.and_then(|decoded| plan.check_drift(&plan.drift_of_text(&decoded, &raws)?)).is_ok()
             };
             // Any other record would lose its new fields.
             if plan.evolves() && !can_evolve_for(&rows) {
@@ -261,7 +261,7 @@ impl<'a> Round<'a> {
                 Err(error) if is_fault_of_file(&error) => break,
                 decoded => decoded?,
             };
-            if self.change.absorb(plan, drift_of(plan, &decoded, &raws)?) {
+            if self.change.absorb(plan, plan.drift_of_text(&decoded, &raws)?) {
                 return Ok(ControlFlow::Break(()));
             }
             let from =
@@ -304,21 +304,6 @@ impl<'a> Round<'a> {
         }
         Ok(ControlFlow::Continue(()))
     }
-}
-
-/// The rejects of a binary format are kept as JSON, and have no block.
-fn drift_of(plan: &TablePlan, decoded: &Decoded, raws: &[&[u8]]) -> Result<Drift> {
-    plan.drift(decoded, |fields| {
-        if let Some(block) = decoded.block() {
-            return fields.add_block(block);
-        }
-        let mut records = ColumnBuilder::new(SqlType::Variant, TextFormats::standard(), raws.len());
-        raws.iter().for_each(|raw| _ = records.append_text(raw));
-        VariantColumn::new(&records.finish())
-            .iter()
-            .flatten()
-            .try_for_each(|record| fields.add_object(record))
-    })
 }
 
 enum Fate {
