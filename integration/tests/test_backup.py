@@ -15,7 +15,6 @@ from harness.command import clean_environment, moulin
 from harness.crash.disk import Disk, FailPoint
 from harness.kafka_pipes import KafkaPipe
 from harness.pipes import expect, numbers, open_own, status
-from harness.services.aws import KEY_ID, SECRET_KEY
 
 pytestmark = pytest.mark.connector4
 
@@ -52,15 +51,6 @@ def small_folder(start_server, tmp_path, environment):
         put(client, tmp_path, number, "s")
     client.run("COPY INTO t FROM @s FILES = ('0.csv')")
     return server, client
-
-
-def store(bucket, path, endpoint=None):
-    keys = {
-        "AWS_ACCESS_KEY_ID": KEY_ID,
-        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    return keys | {"MOULIN_STORE": bucket.url + path, "MOULIN_STORE_ENDPOINT": endpoint or bucket.endpoint}
 
 
 @pytest.mark.parametrize("encrypted", ["false", "true"])
@@ -131,7 +121,7 @@ def test_files_that_expire_or_are_purged_after_the_snapshot_are_in_the_backup(
 ):
     bucket, proxy = minio.bucket(), fault_proxy(minio.url)
     server, client = small_folder(
-        start_server, tmp_path, KEY | store(bucket, "old/") | {"MOULIN_ENCRYPT_DATA": "true"}
+        start_server, tmp_path, KEY | bucket.store_settings("old/") | {"MOULIN_ENCRYPT_DATA": "true"}
     )
     reading, go_on = threading.Event(), threading.Event()
 
@@ -144,7 +134,9 @@ def test_files_that_expire_or_are_purged_after_the_snapshot_are_in_the_backup(
     proxy.answer = hold_up
     with concurrent.futures.ThreadPoolExecutor() as pool:
         arguments = ["backup", tmp_path / "backup", "--data", server.data_dir]
-        copying = pool.submit(moulin, server.binary, *arguments, environment=store(bucket, "old/", proxy.url))
+        copying = pool.submit(
+            moulin, server.binary, *arguments, environment=bucket.store_settings("old/", proxy.url)
+        )
         try:
             assert reading.wait(60)
             client.run(*ROTATION)
@@ -158,9 +150,11 @@ def test_files_that_expire_or_are_purged_after_the_snapshot_are_in_the_backup(
     assert [key for key in bucket.keys() if key.endswith(".enc")] == []  # noqa: SIM118
 
     restore = ["restore", tmp_path / "backup", "--data"]
-    refused = moulin(server.binary, *restore, tmp_path / "no", environment=store(bucket, "old/"), status=1)
+    refused = moulin(
+        server.binary, *restore, tmp_path / "no", environment=bucket.store_settings("old/"), status=1
+    )
     assert "holds the tables" in refused.stderr
-    for name, settings in [("local", {}), ("remote", store(bucket, "new/"))]:
+    for name, settings in [("local", {}), ("remote", bucket.store_settings("new/"))]:
         moulin(server.binary, *restore, tmp_path / name, environment=settings)
         moulin(server.binary, "check", "--data", tmp_path / name, environment=KEY | settings)
         client = open_own(start_server(KEY | settings, data_dir=tmp_path / name))

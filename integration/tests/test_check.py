@@ -11,7 +11,6 @@ import pytest
 from harness import Server, drop_file
 from harness.command import moulin
 from harness.pipes import open_own
-from harness.services.aws import KEY_ID, SECRET_KEY
 
 pytestmark = pytest.mark.connector4
 
@@ -140,12 +139,7 @@ def test_a_damaged_catalog_file(binary, folder):
 
 def test_an_encrypted_folder_and_its_bucket_while_the_server_runs(start_server, minio):
     bucket = minio.bucket()
-    settings = {
-        "MOULIN_STORE": bucket.url,
-        "MOULIN_STORE_ENDPOINT": bucket.endpoint,
-        "MOULIN_ENCRYPT_DATA": "true",
-    }
-    settings |= {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+    settings = bucket.store_settings() | {"MOULIN_ENCRYPT_DATA": "true"}
     server = start_server(settings)
     client, check = fill(server), [server.binary, "check", "--data", server.data_dir]
     moulin(*check, environment=settings)

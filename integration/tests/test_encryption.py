@@ -18,7 +18,6 @@ from harness import Server, ServerExited, eventually
 from harness.crash.disk import Disk, FailPoint
 from harness.files import files_holding
 from harness.plain_session import PlainSession, ServerGone
-from harness.services.aws import KEY_ID, SECRET_KEY
 
 pytestmark = pytest.mark.connector4
 
@@ -284,8 +283,7 @@ def test_only_an_administrator_manages_keys(client):
 
 def test_a_bucket_and_its_cache_hold_only_encrypted_files(start_server, aws):
     bucket = aws.bucket()
-    store = {"MOULIN_STORE": bucket.url, "MOULIN_STORE_ENDPOINT": bucket.endpoint}
-    server = start_server(ON | store | {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY})
+    server = start_server(ON | bucket.store_settings())
     session(server).run(f"INSERT INTO t {ROWS % 5000}", "ALTER STORAGE ROTATE KEY", "ALTER STORAGE REENCRYPT")
     assert session(server).rows("ALTER STORAGE DROP UNUSED KEYS") == [(1,)]
     server.restart()

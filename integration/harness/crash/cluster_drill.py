@@ -19,7 +19,7 @@ from harness.cluster import Cluster
 from harness.crash.drill import Feed, PersistentRestSource, drill_ground, raise_failures, report
 from harness.crash.trial import BrokenPromise
 from harness.server import WAIT_SECONDS, Server, ServerExited
-from harness.services.aws import KEY_ID, SECRET_KEY, Minio, Moto
+from harness.services.aws import Minio, Moto
 from harness.services.kafka import Kafka
 from harness.services.postgres import Postgres
 from harness.sources import Source
@@ -40,13 +40,8 @@ class ClusterDrill:
         moto, kafka = Moto(folder / "moto"), Kafka(folder / "kafka")
         services = [running.push(service) for service in (self.postgres, minio, moto, kafka)]
         list(self.threads.map(lambda service: service.start(), services))
-        store = minio.bucket()
-        environment = {
-            "MOULIN_NODE_TIMEOUT_MS": str(TIMEOUT_SECONDS * 1000),
-            "MOULIN_STORE": store.url,
-            "MOULIN_STORE_ENDPOINT": store.endpoint,
-            "AWS_ACCESS_KEY_ID": KEY_ID,
-            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        environment = minio.bucket().store_settings() | {
+            "MOULIN_NODE_TIMEOUT_MS": str(TIMEOUT_SECONDS * 1000)
         }
         self.cluster = running.enter_context(Cluster(binary, self.postgres, folder, environment))
         nodes = [self.cluster.add(is_relayed=True) for _ in range(3)]

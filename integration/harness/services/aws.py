@@ -48,6 +48,11 @@ class Bucket:
         """The options of a stage on this bucket. `endpoint` is the URL of a proxy."""
         return f"URL = '{self.url}{path}' ENDPOINT = '{endpoint or self.endpoint}' {CREDENTIALS}"
 
+    def store_settings(self, path: str = "", endpoint: str | None = None) -> dict[str, str]:
+        """The environment that makes it a server's `--store`."""
+        keys = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+        return keys | {"MOULIN_STORE": self.url + path, "MOULIN_STORE_ENDPOINT": endpoint or self.endpoint}
+
     def put(self, key: str, content: str | bytes) -> None:
         self.service.s3.put_object(Bucket=self.name, Key=key, Body=content)
 
