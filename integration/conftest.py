@@ -12,9 +12,11 @@ from pathlib import Path
 import pytest
 
 from harness import CONNECTOR_MAJOR, Client, KeyPair, Server
+from harness.cluster import Cluster
 from harness.crash.disk import Disk, compile_shim
 from harness.crash.trial import Trial
 from harness.server import built_binary
+from harness.services.postgres import Postgres
 
 # A file that is marked whole may import libraries that only connector 4.x has beside it.
 _NEED_CONNECTOR_4 = [
@@ -150,6 +152,14 @@ def new_trial(
         return Trial(server, disk, key_pair, seed)
 
     return make
+
+
+@pytest.fixture
+def cluster(binary: Path, postgres: Postgres, tmp_path: Path) -> Iterator[Cluster]:
+    """A catalog in PostgreSQL, to which the test adds nodes."""
+    with Cluster(binary, postgres, tmp_path) as cluster:
+        yield cluster
+        assert not any("panicked at" in node.log() for node in cluster.nodes)
 
 
 @pytest.fixture

@@ -147,6 +147,7 @@ impl Engine {
         let journal = Journal::open(store.clone(), &settings)?;
         let engine = Self {
             maintenance: crate::maintenance::open(&store, &settings, &journal),
+            transactions: crate::transaction::Transactions::open(&store)?,
             settings,
             store,
             users,
@@ -155,7 +156,6 @@ impl Engine {
             warehouses: Default::default(),
             passes: Default::default(),
             journal,
-            transactions: Arc::default(),
             extensions: RwLock::new(vec![Arc::new(health::Function)]),
             system: RwLock::default(),
             account_parameters: RwLock::default(),

@@ -13,7 +13,6 @@ from harness.cluster import Cluster
 from harness.command import moulin
 from harness.kafka_pipes import BY_NAME, records
 from harness.plain_session import PlainSession, StatementFailed
-from harness.services.aws import KEY_ID, SECRET_KEY
 from harness.services.certificates import Authority
 from harness.services.postgres import GUARDED_USER, Postgres
 from harness.services.proxy import Reply
@@ -23,13 +22,6 @@ pytestmark = pytest.mark.connector4
 # So many scattered numbers are too much for a partition inside the catalog.
 FILE_ROWS = "SELECT random() FROM TABLE(generator(ROWCOUNT => 20000))"
 QUICK = {"MOULIN_NODE_TIMEOUT_MS": "3000"}
-
-
-@pytest.fixture
-def cluster(binary, postgres, tmp_path):
-    with Cluster(binary, postgres, tmp_path) as cluster:
-        yield cluster
-        assert not any("panicked at" in node.log() for node in cluster.nodes)
 
 
 @pytest.fixture
@@ -159,17 +151,45 @@ def test_what_one_node_does_holds_on_the_other(cluster, tmp_path):
         visitor.run("SELECT 1")
 
 
-def test_changes_on_two_nodes_lose_no_update(cluster):
-    a, b = session(cluster.add()), session(cluster.add())
-    a.run("INSERT INTO t VALUES (0)")
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda client: client.run(*["UPDATE t SET n = n + 1"] * 25), [a, b]))
-    assert numbers(a) == [50]
+def test_a_crash_of_postgres_forgets_the_locks_and_loses_no_update(binary, own_postgres, tmp_path):
+    with Cluster(binary, own_postgres, tmp_path) as cluster:
+        a, b = session(cluster.add()), session(cluster.add())
+        a.run("INSERT INTO t VALUES (0)", "UPDATE t SET n = 1")
+        b.run("BEGIN", "UPDATE t SET n = n + 100")
+        own_postgres.kill()
+        own_postgres.start()
+        a.run("UPDATE t SET n = n + 1")
+        assert "Another transaction changed the rows" in b.error("COMMIT").msg
+        b.run("UPDATE t SET n = n + 10")
+        assert numbers(a) == [12]
 
-    a.run("BEGIN", "UPDATE t SET n = n + 100")
-    b.run("UPDATE t SET n = n + 1")
-    assert "Another transaction changed the rows" in a.error("COMMIT").msg
-    assert numbers(a) == [51]
+
+def test_the_locks_of_a_dead_node_are_freed(cluster):
+    cluster.environment |= QUICK
+    doomed = cluster.add()
+    a, b = PlainSession(doomed), session(cluster.add())
+    b.run("INSERT INTO t VALUES (0)")
+    a.run("BEGIN", "UPDATE d.public.t SET n = 100")
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(b.run, "UPDATE t SET n = n + 1")
+        eventually(lambda: [lock[4] for lock in a.rows("SHOW LOCKS")], ["HOLDING", "WAITING"])
+        doomed.kill()
+        waiting.result()
+    assert numbers(b) == [1]
+    doomed.start()
+    eventually(lambda: cluster.sql("SELECT count(*) FROM lock_claims"), "0")
+
+
+def test_two_nodes_that_unload_one_stream_write_its_rows_once(cluster):
+    a, b = session(cluster.add()), session(cluster.add())
+    a.run("CREATE STREAM changes ON TABLE t", "CREATE STAGE s", "INSERT INTO t VALUES (1), (2)")
+    a.run("BEGIN", "COPY INTO @s/a/ FROM (SELECT n FROM changes)")
+    with ThreadPoolExecutor() as threads:
+        second = threads.submit(b.run, "COPY INTO @s/b/ FROM (SELECT n FROM changes)")
+        eventually(lambda: second.done() or len(a.rows("SHOW LOCKS")) == 2, True)
+        a.run("COMMIT")
+        second.result()
+    assert a.rows("SELECT $1 FROM @s ORDER BY 1") == [("1",), ("2",)]
 
 
 def test_a_transaction_on_one_node_keeps_files_from_the_clean_up_of_another(cluster):
@@ -282,9 +302,7 @@ def test_a_node_that_freezes_within_a_commit_holds_up_nobody_and_commits_nothing
 def test_a_folder_moves_to_postgres_and_its_backup_back(binary, cluster, start_server, request, has_bucket):
     environment = {"MOULIN_ENCRYPT_DATA": "true"}
     if has_bucket:
-        bucket = request.getfixturevalue("minio").bucket()
-        environment |= {"MOULIN_STORE": bucket.url, "MOULIN_STORE_ENDPOINT": bucket.endpoint}
-        environment |= {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+        environment |= request.getfixturevalue("minio").bucket().store_settings()
     shared = cluster.folder / "shared"
     embedded = start_server(environment, data_dir=shared)
     client = session(embedded)

@@ -1,11 +1,13 @@
 """Sessions that change the same rows at once: locks, deadlocks, abandoned transactions and crashes."""
 
+import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import drop_file, eventually
+from harness.cluster import Cluster
 from harness.crash.trial import PASSWORD_FILE, Crash
 
 pytestmark = pytest.mark.connector4
@@ -14,13 +16,32 @@ LOCK_REFUSED = 625
 ABORTED = 670
 
 
+@pytest.fixture(scope="module")
+def two_nodes(binary, postgres, tmp_path_factory):
+    with Cluster(binary, postgres, tmp_path_factory.mktemp("cluster")) as cluster:
+        yield [cluster.add(), cluster.add()]
+
+
+@pytest.fixture(params=["one server", "two nodes"])
+def nodes(request, shared_server):
+    return [shared_server] if request.param == "one server" else request.getfixturevalue("two_nodes")
+
+
 @pytest.fixture
-def connect(server, database, request):
-    """Opens further sessions, which end with the test."""
+def server(nodes):
+    return nodes[-1]
+
+
+@pytest.fixture
+def connect(nodes, database, request):
+    """Opens further sessions, which end with the test. They are on each node in turn."""
+    turns = itertools.cycle(nodes)
 
     def open_session(lock_timeout=60, **options):
         parameters = {"LOCK_TIMEOUT": lock_timeout}
-        session = server.connect(database=database, schema="PUBLIC", session_parameters=parameters, **options)
+        session = next(turns).connect(
+            database=database, schema="PUBLIC", session_parameters=parameters, **options
+        )
         request.addfinalizer(session.connection.close)
         return session
 
@@ -106,7 +127,7 @@ def test_a_waiter_goes_on_from_what_was_committed_and_a_pipe_does_not_wait(clien
     holder.run("BEGIN NAME slow", "UPDATE t SET n = n + 1")
     waiting = pool.submit(connect().run, "UPDATE t SET n = n * 10")
     eventually(lambda: locks(client), [("T", "HOLDING"), ("T", "WAITING")])
-    assert "SLOW" in [transaction["name"] for transaction in client.dicts("SHOW TRANSACTIONS IN ACCOUNT")]
+    assert "SLOW" in [transaction["name"] for transaction in holder.dicts("SHOW TRANSACTIONS IN ACCOUNT")]
     assert hasty.error("DELETE FROM t").errno == LOCK_REFUSED
 
     drop_file(inbox / "a.csv", "5\n")
@@ -114,7 +135,7 @@ def test_a_waiter_goes_on_from_what_was_committed_and_a_pipe_does_not_wait(clien
     holder.run("COMMIT")
     waiting.result()
     assert client.rows("SELECT n FROM t ORDER BY n") == [(20,), (50,)]
-    assert locks(client) == []
+    eventually(lambda: locks(client), [])
 
 
 def test_a_deadlock_fails_the_newest_statement_and_leaves_its_transaction_open(client, connect, pool):
@@ -151,9 +172,16 @@ def test_a_transaction_that_is_closed_or_aborted_frees_its_locks(client, connect
     assert victim.rows("SELECT n FROM t") == [(2,)]
 
 
-def test_an_idle_transaction_is_aborted_only_if_it_is_in_the_way(start_server):
-    server = start_server({"MOULIN_TRANSACTION_IDLE_MS": "500"})
-    with server.connect() as client:
+@pytest.mark.parametrize("is_clustered", [False, True])
+def test_an_idle_transaction_is_aborted_only_if_it_is_in_the_way(start_server, request, is_clustered):
+    settings = {"MOULIN_TRANSACTION_IDLE_MS": "500"}
+    if is_clustered:
+        cluster = request.getfixturevalue("cluster")
+        cluster.environment |= settings
+        server, other = cluster.add(), cluster.add()
+    else:
+        server = other = start_server(settings)
+    with other.connect() as client:
         client.run(
             "CREATE DATABASE d", "CREATE TABLE t AS SELECT 1::INT AS n", "CREATE TABLE u AS SELECT 1 AS n"
         )

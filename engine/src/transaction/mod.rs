@@ -122,7 +122,7 @@ async fn wait_for(context: &StatementContext, claim: Claim) -> Result<()> {
     };
     let granted = tokio::time::timeout(Duration::from_secs(seconds), granted);
     let outcome = unless_cancelled(context.cancel(), async { Ok(granted.await) }).await;
-    let blocker = locks.withdraw(&claim).filter(|blocker| *blocker != claim.holder.id);
+    let blocker = locks.withdraw(&claim);
     match (outcome?, blocker) {
         (Err(_), Some(blocker)) => Err(Error::new(
             ErrorCode::LockRefused,

@@ -4,36 +4,44 @@
 //! applies all steps in one catalog commit. Until then the catalog knows nothing of them, so a crash rolls back.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use moulin_storage::ledger::UncommittedHeads;
-use moulin_storage::{ObjectId, Pin, Transaction, UncommittedRows};
+use moulin_storage::{ObjectId, Pin, Store, Transaction, UncommittedRows};
 use moulin_types::{Error, ErrorCode, Result};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::locks::{Holder, Locks, TransactionId};
+use super::locks::{self, Holder, Locks, TransactionId};
 use crate::StatementContext;
 
 /// How often, within the time that a transaction may be idle, it is looked at.
 const CHECKS_PER_IDLE_TIME: u32 = 20;
 
 /// The open transactions and the locks of a server.
-#[derive(Default)]
 pub(crate) struct Transactions {
-    pub(super) locks: Locks,
+    pub(super) locks: Box<dyn Locks>,
     open: Mutex<BTreeMap<TransactionId, Weak<OpenTransaction>>>,
-    last_id: AtomicI64,
+    last_id: AtomicU64,
+    /// As [`Store::slot`] gives it.
+    slot: (u64, u64),
 }
 
 impl Transactions {
-    /// The time in nanoseconds, as in Snowflake, so that no id returns after a restart.
+    pub(crate) fn open(store: &Store) -> Result<Arc<Self>> {
+        let (open, last_id) = Default::default();
+        Ok(Arc::new(Self { locks: locks::open(store)?, open, last_id, slot: store.slot() }))
+    }
+
+    /// The time in nanoseconds, as in Snowflake, so that no id returns after a restart. The remainder tells the nodes
+    /// of a cluster apart.
     pub(super) fn new_id(&self) -> TransactionId {
-        self.last_id.fetch_max(Timestamp::now().as_microsecond() * 1000, Ordering::Relaxed);
-        self.last_id.fetch_add(1, Ordering::Relaxed)
+        let (slot, slots) = self.slot;
+        self.last_id.fetch_max(Timestamp::now().as_microsecond().unsigned_abs() * 1000, Ordering::Relaxed);
+        (self.last_id.fetch_add(slots, Ordering::Relaxed) / slots * slots + slot).cast_signed()
     }
 
     pub(super) fn running(&self) -> Vec<Arc<OpenTransaction>> {
@@ -230,9 +238,9 @@ async fn abort_once_abandoned(transaction: Weak<OpenTransaction>, [blocking_max,
             Activity { statements: 0, idle_since } => idle_since.elapsed(),
             _ => Duration::ZERO,
         };
-        if idle >= idle_max
-            || (idle >= blocking_max && transaction.all.locks.is_in_the_way(transaction.holder.id))
-        {
+        let (all, id) = (Arc::clone(&transaction.all), transaction.holder.id);
+        let is_in_the_way = || tokio::task::spawn_blocking(move || all.locks.is_in_the_way(id) == Ok(true));
+        if idle >= idle_max || (idle >= blocking_max && is_in_the_way().await.unwrap_or(false)) {
             transaction.abort("it was idle for too long");
             return;
         }

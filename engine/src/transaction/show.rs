@@ -45,7 +45,7 @@ pub(crate) fn show(context: &StatementContext, command: &TransactionCommand) -> 
     let rows = match *command {
         TransactionCommand::Begin { .. } => return Ok(Outcome::executed(StatementKind::Transaction)),
         TransactionCommand::ShowLocks { in_account } => {
-            let (mut claims, reaches) = (all.locks.claims(), reach(context, in_account)?);
+            let (mut claims, reaches) = (all.locks.claims()?, reach(context, in_account)?);
             claims.retain(|claim| reaches(&claim.holder));
             claims.sort_by(|left, right| left.resource.cmp(&right.resource));
             Rows::new(&LOCK_COLUMNS, claims.into_iter().map(lock_row))
@@ -112,7 +112,8 @@ pub(crate) fn function(
 fn abort(context: &StatementContext, id: i64) -> Result<String> {
     let open = context.engine().transactions.running().into_iter().find(|open| open.holder.id == id);
     let Some(open) = open.filter(|_| context.acts()) else {
-        return Ok(format!("Could not abort transaction {id}: it is not running."));
+        let place = if context.store().is_clustered() { " on this node" } else { "" };
+        return Ok(format!("Could not abort transaction {id}: it is not running{place}."));
     };
     if !reach(context, true)?(&open.holder) {
         return Err(Error::new(

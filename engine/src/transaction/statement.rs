@@ -72,14 +72,14 @@ impl Participation {
 }
 
 impl Engine {
-    /// Locks a table for work in the background, unless that would mean waiting.
+    /// Locks a table for work in the background, unless that would mean waiting. Blocks.
     pub fn try_lock(&self, object: ObjectId) -> Option<LockGuard> {
         let all = Arc::clone(&self.transactions);
         let (id, started_on) = (all.new_id(), Timestamp::now());
         let holder =
             Arc::new(Holder { id, enclosing: Vec::new(), user: "SYSTEM".to_owned(), session: 0, started_on });
         let claim = Claim { holder, object, resource: object.to_string(), query_id: None, acquired_on: None };
-        (all.locks.try_lock(&claim) == Attempt::Granted).then(|| LockGuard { all, holder: id })
+        (all.locks.try_lock(&claim) == Ok(Attempt::Granted)).then(|| LockGuard { all, holder: id })
     }
 }
 
@@ -193,7 +193,7 @@ impl StatementContext {
             writes.into_iter().try_for_each(|write| write.apply(tx, &files))
         };
         if self.transaction().is_none() {
-            // Locks make the writers of one node take turns. One on another node shows only now.
+            // PostgreSQL forgets the locks when it crashes, and a writer on another node then shows only now.
             return self.conclude(move |tx| apply(tx, writes)).wait().map_err(|error| match error.code() {
                 ErrorCode::Conflict if self.store().is_clustered() => self.restart(),
                 _ => error,
@@ -271,7 +271,7 @@ impl StatementContext {
             query_id: Some(self.query_id()),
             acquired_on: None,
         };
-        match self.while_running(|| self.engine().transactions.locks.try_lock(&claim))? {
+        match self.while_running(|| self.engine().transactions.locks.try_lock(&claim))?? {
             Attempt::Refused => Err(self.restart_after(Some(claim))),
             attempt => Ok(attempt),
         }

@@ -10,6 +10,7 @@
 mod commits;
 pub(crate) mod folder;
 pub(crate) mod heartbeat;
+mod locks;
 pub(crate) mod members;
 mod runs;
 mod share;
@@ -27,6 +28,7 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub(crate) use commits::Stamps;
+pub use locks::{LockClaim, LockQueues, Queued};
 pub use share::Share;
 pub(crate) use transfer::copy_to_file;
 pub use transfer::move_catalog;

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::folder::{self, refuse};
-use super::{NODES_MAX, Node};
+use super::{NODES_MAX, Node, locks};
 use crate::catalog::migrate::{self, STEPS};
 use crate::catalog::news::Topic;
 use crate::catalog::postgres::{Address, Purpose};
@@ -97,6 +97,7 @@ pub(crate) fn join(
         (format > 0).then(|| alone("Upgrading the catalog")).transpose()?;
         migrate::migrate(&connection, STEPS)?;
     }
+    connection.run(locks::PREPARATION)?;
     let cluster = folder::settle(&connection, shared_dir)?;
     if unlocked.has_changes(&connection)? {
         alone("A change of the secret key or of encrypt_data")?;

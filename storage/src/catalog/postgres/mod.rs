@@ -34,10 +34,13 @@ const SETTINGS: &str = "
     SET max_parallel_workers_per_gather = 0; SET statement_timeout = 0; SET lock_timeout = 0;
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5;";
 
-/// A stricter setting stays. An earlier connection that this one replaces may live on at the server.
+/// A stricter setting stays.
 const WRITER_SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '60s';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';";
+
+/// An earlier connection that this one replaces may live on at the server.
+const END_EARLIER: &str = "
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE application_name = current_setting('application_name') AND pid <> pg_backend_pid();";
 
@@ -50,6 +53,8 @@ pub(crate) enum Purpose {
     Reader,
     /// It hears the other nodes, and waits this long for an answer. Its writes may be lost.
     Heartbeat(Duration),
+    /// For the claims on locks. One at a time for each address.
+    Locks,
     /// For what is done outside transactions.
     Administration,
 }
@@ -72,7 +77,8 @@ impl Session {
     fn connect(&self) -> Result<()> {
         let Address { schema, run, .. } = &*self.address;
         let (name, patience, settings) = match self.purpose {
-            Purpose::Writer => ("writer", PATIENCE, WRITER_SETTINGS.to_owned()),
+            Purpose::Writer => ("writer", PATIENCE, format!("{WRITER_SETTINGS} {END_EARLIER}")),
+            Purpose::Locks => ("locks", PATIENCE, format!("SET synchronous_commit = off; {END_EARLIER}")),
             Purpose::Reader => ("reader", PATIENCE, String::new()),
             Purpose::Heartbeat(patience) => {
                 ("heartbeat", patience, format!("SET synchronous_commit = off; LISTEN \"{schema}\""))
