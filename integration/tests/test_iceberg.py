@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 import time
+import uuid
 from collections import Counter
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -13,12 +14,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import requests
+from pyarrow.fs import FileSelector, S3FileSystem
 from pyiceberg import exceptions as errors
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.expressions import EqualTo, GreaterThan, IsNaN, IsNull, LessThan
 
 from harness import drop_file, eventually
 from harness.member import Member
+from harness.services.aws import KEY_ID, REGION, SECRET_KEY, Bucket
 
 PATH = "/polaris/api/catalog"
 _numbers = itertools.count(1)
@@ -139,8 +142,7 @@ def test_every_served_type_reads_as_select_after_deletes_and_a_rename(catalog, c
     assert_equal_to_select(catalog, client)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_table_reads_as_select_after_any_changes(catalog, client, inbox, seed):
+def check_random_changes(catalog, client, inbox, seed):
     dice, ids, names = random.Random(seed), itertools.count(step=100_000), (f"c{i}" for i in range(99))
     client.run("CREATE TABLE t (id INT, note VARCHAR)", f"CREATE STAGE inbox URL = 'file://{inbox}/'")
     extra = []
@@ -175,6 +177,37 @@ def test_a_table_reads_as_select_after_any_changes(catalog, client, inbox, seed)
     for change in dice.sample(changes, len(changes)):
         client.run(change())
         assert_equal_to_select(catalog, client)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_table_reads_as_select_after_any_changes(catalog, client, inbox, seed):
+    check_random_changes(catalog, client, inbox, seed)
+
+
+def test_one_node_serves_from_a_bucket_what_another_changes_and_keeps_what_it_has_lent(cluster, minio):
+    # This environment has no boto3.
+    keys = {"access_key": KEY_ID, "secret_key": SECRET_KEY, "region": REGION}
+    s3, name = S3FileSystem(endpoint_override=minio.url, allow_bucket_creation=True, **keys), uuid.uuid4().hex
+    s3.create_dir(name)
+
+    def stored():
+        files = s3.get_file_info(FileSelector(name, recursive=True))
+        return [file.path for file in files if file.extension == "parquet"]
+
+    cluster.environment |= Bucket(minio, name).store_settings() | {"MOULIN_STORE_CACHE_MAX": "0"}
+    writer, lender = cluster.add(), cluster.add()
+    with writer.connect() as client:
+        client.run("CREATE TRANSIENT DATABASE shop DATA_RETENTION_TIME_IN_DAYS = 0")
+        catalog = open_catalog(lender, "SHOP", token=access_token(client))
+        check_random_changes(catalog, client, cluster.inbox, seed=0)
+
+        client.run(f"INSERT INTO t (id, note) SELECT i, SQRT(i) FROM {series(10_000)}")
+        rows, table = bag(client.rows("SELECT * FROM t")), catalog.load_table("PUBLIC.T")
+        client.run("TRUNCATE t", "ALTER STORAGE RECLAIM")
+        assert read(table) == rows
+        assert stored()
+        lender.stop()
+        eventually(lambda: client.run("ALTER STORAGE RECLAIM") or stored(), [])
 
 
 @pytest.mark.parametrize("page_version", ["1.0", "2.0"])
