@@ -4,8 +4,9 @@
 //! `TEST.PUBLIC`. `${SCRATCH}` in a statement, or `$SCRATCH` in a `system` command, is an empty folder
 //! that `file://` stages may use. Errors are matched as `NUMBER (SQLSTATE): message` on one line.
 //! With `MOULIN_TEST_CATALOG=postgres://..`, each file's catalog is a new schema there.
+//! With `MOULIN_TEST_REMOTE=1`, COMPUTE_WH sends every query that reads a table to a cluster of two executors.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,13 +16,18 @@ use futures::TryStreamExt;
 use moulin_config::{Secret, Settings};
 use moulin_engine::{Body, Engine, Request, Session, SessionStart};
 use moulin_ingest::Ingest;
+use moulin_query::{Executor, WorkerIdentity, serve_executor, serve_scheduler};
 use moulin_scheduler::{Scheduler, SystemClock};
+use moulin_storage::partition::PartitionFiles;
 use moulin_types::variant::{JsonStyle, to_json};
 use moulin_types::{Error, SqlType, TextFormats, Value, format};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Record, Runner};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
 /// As the server's threads have.
 const STACK_BYTES: usize = 64 << 20;
+const WORKER_SECRET: &str = "a secret for the tests of SQL files";
 
 tokio::task_local!(static SCRATCH: PathBuf);
 
@@ -94,6 +100,33 @@ impl AsyncDB for Connection {
     }
 }
 
+/// Returns the scheduler's address.
+async fn start_cluster(folder: &Path, processes: &mut JoinSet<Result<(), Error>>) -> anyhow::Result<String> {
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let (identity, listener) = (WorkerIdentity::of(WORKER_SECRET)?, TcpListener::bind("127.0.0.1:0").await?);
+    let (address, own) = (listener.local_addr()?.to_string(), identity.clone());
+    processes.spawn(async move { serve_scheduler(listener, &own).await });
+    for number in 0..2 {
+        let dir = folder.join(format!("executor{number}"));
+        std::fs::create_dir(&dir)?;
+        let executor = Executor {
+            listener: TcpListener::bind("127.0.0.1:0").await?,
+            host: "127.0.0.1".to_owned(),
+            scheduler: address.clone(),
+            identity: identity.clone(),
+            threads: 2,
+            shuffle_dir: dir.clone(),
+        };
+        let files = PartitionFiles::of_server(&folder.join("data"))?;
+        processes.spawn(async move { serve_executor(executor, files, 1 << 30, &dir).await });
+    }
+    let clusters = moulin_query::Clusters::new(identity, std::slice::from_ref(&address));
+    while !clusters.least_busy().await.is_ok_and(|cluster| cluster.threads == 4) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(address)
+}
+
 /// Returns a report for each record that failed.
 async fn run_file(path: PathBuf) -> anyhow::Result<Vec<String>> {
     let folder = tempfile::tempdir()?;
@@ -106,6 +139,7 @@ async fn run_file(path: PathBuf) -> anyhow::Result<Vec<String>> {
         catalog: std::env::var("MOULIN_TEST_CATALOG")
             .ok()
             .map(|url| Secret::new(format!("{url}?schema=test_{}", uuid::Uuid::new_v4().simple()))),
+        worker_secret: Some(Secret::new(WORKER_SECRET)),
         threads: 2,
         quiet_period_ms: 100,
         ..Settings::default()
@@ -113,7 +147,16 @@ async fn run_file(path: PathBuf) -> anyhow::Result<Vec<String>> {
     moulin_script::register(&engine);
     let ingest = Ingest::start(Arc::clone(&engine))?;
     let scheduler = Scheduler::start(Arc::clone(&engine), ingest.notifier(), Arc::new(SystemClock));
-    Connection(engine.session("ADMIN", SessionStart::default())?).execute("CREATE DATABASE test").await?;
+    let admin = Connection(engine.session("ADMIN", SessionStart::default())?);
+    admin.execute("CREATE DATABASE test").await?;
+    let mut cluster = JoinSet::new();
+    if std::env::var_os("MOULIN_TEST_REMOTE").is_some() {
+        let address = start_cluster(folder.path(), &mut cluster).await?;
+        admin
+            .execute(&format!("ALTER WAREHOUSE compute_wh SET CLUSTERS = '{address}' MIN_REMOTE_SCAN = 0"))
+            .await?;
+    }
+    drop(admin);
     let mut runner = Runner::new(|| {
         let start = SessionStart {
             database: Some("TEST".into()),

@@ -30,6 +30,6 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
         ),
         DataFusionError::IoError(cause) => Error::io("run the query", cause),
         DataFusionError::NotImplemented(what) => Error::unsupported(what),
-        _ => Error::internal(error),
+        _ => moulin_remote::lost_input(root).unwrap_or_else(|| Error::internal(error)),
     }
 }

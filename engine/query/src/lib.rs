@@ -24,6 +24,7 @@ mod policy;
 mod profile;
 mod runtime;
 mod scan;
+mod ship;
 mod sift;
 mod source;
 mod spill;
@@ -41,11 +42,13 @@ pub use explain::{Operation, PlannedScan};
 pub use formula::Formula;
 pub use functions::{BuiltIn, built_in_functions, function_reference};
 pub use moulin_kernels::Collation;
+pub use moulin_remote::{Clusters, Executor, Identity as WorkerIdentity};
 pub use overload::{Handler, StoredRoutine, choose_overload};
 pub use past::{Action, ChangeFeed, Lens, ListedChanges, Moment, Point, Span};
 pub use policy::{Policy, Protection};
 pub use profile::Profile;
 pub use runtime::{ColumnSource, Plan, QueryRuntime, TargetColumn};
+pub use ship::{Remote, serve_executor, serve_scheduler};
 pub use source::{
     ColumnRead, PathFunction, RowSource, SourceBatches, SourceColumn, SourceRead, Table, TableRef, View,
 };

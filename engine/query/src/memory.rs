@@ -8,6 +8,7 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::{
     FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
+use datafusion::execution::runtime_env::RuntimeEnv;
 
 /// As many queries as may run at once could together double the limit.
 const ALLOWANCES: usize = 128;
@@ -42,8 +43,11 @@ pub(crate) struct QueryMemory {
 }
 
 impl QueryMemory {
-    pub fn new(Pools { own, whole }: Pools) -> Self {
-        Self { shared: own, whole, used: AtomicUsize::new(0) }
+    /// Like `shared`, for one query or task.
+    pub fn environment(pools: &Pools, shared: &RuntimeEnv) -> Arc<RuntimeEnv> {
+        let Pools { own, whole } = pools.clone();
+        let memory_pool = Arc::new(Self { shared: own, whole, used: AtomicUsize::new(0) });
+        Arc::new(RuntimeEnv { memory_pool, ..shared.clone() })
     }
 
     fn pools(&self) -> impl Iterator<Item = &Arc<FairSpillPool>> {

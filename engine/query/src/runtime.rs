@@ -10,13 +10,13 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use moulin_sql::ast;
 use moulin_storage::Store;
-use moulin_types::{Error, Result, ResultColumn, SqlType};
+use moulin_types::{Error, ErrorCode, Result, ResultColumn, SqlType};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -28,12 +28,14 @@ use crate::interrupt::interruptible;
 use crate::lower::lower_query;
 use crate::memory::{Pools, QueryMemory};
 use crate::optimize::{lookup, wide};
-use crate::{BindContext, Operation, Profile, explain, optimize, scan};
+use crate::{BindContext, Operation, Profile, Remote, explain, optimize, scan};
 
 /// Plans and expressions are optimised and evaluated by recursion.
 const STACK_BYTES: usize = 64 << 20;
 /// How far a query runs ahead of its reader.
 const BATCHES_AHEAD_MAX: usize = 2;
+/// How often a query starts again because its cluster lost a process.
+const RERUNS_MAX: usize = 3;
 
 /// Threads and memory shared by the queries of a server, or of one warehouse. Queries run on its own threads.
 pub struct QueryRuntime {
@@ -41,6 +43,7 @@ pub struct QueryRuntime {
     session: Arc<SessionState>,
     lookup_session: Arc<SessionState>,
     memory: Pools,
+    remote: Option<Arc<Remote>>,
     handle: Handle,
     /// `None` only while dropping.
     threads: Option<Runtime>,
@@ -94,6 +97,13 @@ impl QueryRuntime {
         )
     }
 
+    /// Large queries then run there.
+    #[must_use]
+    pub fn with_remote(mut self, remote: Option<Remote>) -> Self {
+        self.remote = remote.map(Arc::new);
+        self
+    }
+
     fn start(
         store: Arc<Store>,
         environment: Arc<RuntimeEnv>,
@@ -111,7 +121,7 @@ impl QueryRuntime {
             .worker_threads(threads)
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
-            .enable_time()
+            .enable_all()
             .build()
             .map_err(|cause| Error::io("start the query threads", cause))?;
         Ok(Self {
@@ -119,6 +129,7 @@ impl QueryRuntime {
             lookup_session: Arc::new(lookup::session(&session)),
             session: Arc::new(session),
             memory,
+            remote: None,
             handle: threads.handle().clone(),
             threads: Some(threads),
         })
@@ -169,6 +180,7 @@ impl QueryRuntime {
             hides_something: binder.secrecy.hides_something,
             session,
             memory: self.memory.clone(),
+            remote: self.remote.clone(),
             // A query that helps to bind a secret definition is part of that.
             profile: if binder.secrecy.is_within { Arc::default() } else { Arc::clone(&context.profile) },
             handle: self.handle.clone(),
@@ -194,6 +206,7 @@ pub struct Plan {
     hides_something: bool,
     session: Arc<SessionState>,
     memory: Pools,
+    remote: Option<Arc<Remote>>,
     profile: Arc<Profile>,
     handle: Handle,
 }
@@ -252,20 +265,43 @@ impl Plan {
         if !self.wait.is_zero() {
             tokio::time::sleep(self.wait).await;
         }
-        let mut has_sent = false;
-        match self.run_in(&self.session, &sender, &stop, &mut has_sent).await {
-            // A hash join cannot spill, whereas a join of sorted inputs can.
-            Err(error) if !has_sent && is_join_too_large(&error) => {
-                let mut session = SessionState::clone(&self.session);
-                let options = session.config_mut().options_mut();
+        let (mut session, mut reruns) = (Arc::clone(&self.session), 0);
+        loop {
+            let mut progress = Progress::default();
+            let Err(error) = self.run_in(&session, &sender, &stop, &mut progress).await else {
+                return Ok(());
+            };
+            let error = from_datafusion(error);
+            if progress.has_sent {
+                return Err(error);
+            } else if is_join_too_large(&error) && session.config().options().optimizer.prefer_hash_join {
+                // A hash join cannot spill, whereas a join of sorted inputs can.
+                let options = Arc::make_mut(&mut session).config_mut().options_mut();
                 options.optimizer.prefer_hash_join = false;
                 // Only a join that is spread over partitions is ever planned that way.
                 options.execution.target_partitions = options.execution.target_partitions.max(2);
-                self.run_in(&session, &sender, &stop, &mut has_sent).await
+            } else if progress.is_remote && error.code() == ErrorCode::Io && reruns < RERUNS_MAX {
+                tracing::warn!("running a query again: {error}");
+                reruns += 1;
+            } else {
+                return Err(error);
             }
-            outcome => outcome,
         }
-        .map_err(from_datafusion)
+    }
+
+    async fn physical(
+        &self,
+        session: &SessionState,
+        progress: &mut Progress,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let local = session.create_physical_plan(&self.logical).await?;
+        if let Some(remote) = &self.remote
+            && let Some(spread) = remote.plan(session, &self.logical, &local).await?
+        {
+            progress.is_remote = true;
+            return Ok(spread);
+        }
+        scan::share_join_keys(scan::stop_filters_at_limits(local)?)
     }
 
     async fn run_in(
@@ -273,19 +309,17 @@ impl Plan {
         session: &SessionState,
         sender: &mpsc::Sender<RecordBatch>,
         stop: &CancellationToken,
-        has_sent: &mut bool,
+        progress: &mut Progress,
     ) -> Result<(), DataFusionError> {
         let started = Instant::now();
-        let physical = scan::stop_filters_at_limits(session.create_physical_plan(&self.logical).await?)?;
-        let physical = interruptible(scan::share_join_keys(physical)?, stop)?;
+        let physical = interruptible(self.physical(session, progress).await?, stop)?;
         self.profile.add_planning(started.elapsed());
         let _step = self.profile.watch(&physical);
-        let memory_pool = Arc::new(QueryMemory::new(self.memory.clone()));
-        let environment = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(session.runtime_env()) };
-        let task = TaskContext::from(session).with_runtime(Arc::new(environment));
-        let mut batches = execute_stream(physical, Arc::new(task))?;
+        let environment = QueryMemory::environment(&self.memory, session.runtime_env());
+        let mut batches =
+            execute_stream(physical, Arc::new(TaskContext::from(session).with_runtime(environment)))?;
         while let Some(batch) = batches.try_next().await? {
-            *has_sent |= batch.num_rows() > 0;
+            progress.has_sent |= batch.num_rows() > 0;
             if batch.num_rows() > 0 && sender.send(batch).await.is_err() {
                 break;
             }
@@ -294,6 +328,12 @@ impl Plan {
     }
 }
 
-fn is_join_too_large(error: &DataFusionError) -> bool {
-    matches!(error.find_root(), DataFusionError::ResourcesExhausted(detail) if detail.contains("HashJoinInput"))
+#[derive(Default)]
+struct Progress {
+    is_remote: bool,
+    has_sent: bool,
+}
+
+fn is_join_too_large(error: &Error) -> bool {
+    error.code() == ErrorCode::LimitExceeded && error.message().contains("HashJoinInput")
 }

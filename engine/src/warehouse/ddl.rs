@@ -29,27 +29,38 @@ pub(crate) fn create(context: &StatementContext, create: &Create) -> Result<Outc
     let (scope, given) = (context.clone(), options.clone());
     let warehouse = Definition { options, suspended, ..Definition::default() };
     let outcome = context.create_object(KIND, create, warehouse, move |tx, created| {
-        let replaced = created.replaced.as_ref().map(monitor_of).transpose()?.flatten();
-        check_monitor(&scope, tx, replaced, given)
+        check_change(&scope, tx, created.replaced.as_ref().map(shape_of).transpose()?, given)
     });
     let outcome = outcome.wait()?;
     context.change_session(|state| state.warehouse = Some(create.name.name.clone()));
     Ok(outcome)
 }
 
-pub(super) fn monitor_of(warehouse: &Object) -> Result<Option<String>> {
-    Ok(Shape::of(warehouse.definition::<Definition>()?.options)?.monitor)
+fn shape_of(warehouse: &Object) -> Result<Shape> {
+    Shape::of(warehouse.definition::<Definition>()?.options)
 }
 
-/// Fails unless the options are valid, and any change from the `earlier` monitor is an administrator's.
-fn check_monitor(
+pub(super) fn monitor_of(warehouse: &Object) -> Result<Option<String>> {
+    Ok(shape_of(warehouse)?.monitor)
+}
+
+/// Fails unless the options are valid, and any change of monitor or of clusters is an administrator's.
+fn check_change(
     context: &StatementContext,
     reader: &Reader,
-    earlier: Option<String>,
+    earlier: Option<Shape>,
     options: Options,
 ) -> Result<()> {
-    let monitor = Shape::of(options)?.monitor;
-    if monitor == earlier {
+    let Shape { monitor, remote, .. } = Shape::of(options)?;
+    let (earlier_monitor, earlier_remote) =
+        earlier.map(|shape| (shape.monitor, shape.remote)).unwrap_or_default();
+    if remote.as_ref().map(|remote| &remote.clusters)
+        != earlier_remote.as_ref().map(|remote| &remote.clusters)
+    {
+        context.require_role(reader, ADMIN_ROLE)?;
+        remote.map(|remote| remote.open(context.engine())).transpose()?;
+    }
+    if monitor == earlier_monitor {
         return Ok(());
     }
     context.require_role(reader, ADMIN_ROLE)?;
@@ -87,9 +98,9 @@ fn set(
     mut object: Object,
     change: PropertyChange,
 ) -> Result<()> {
-    let (earlier, Definition { options, .. }) = (monitor_of(&object)?, object.definition()?);
+    let (earlier, Definition { options, .. }) = (shape_of(&object)?, object.definition()?);
     let options = context.change_options(&mut object, options, change, is_option)?;
-    check_monitor(context, tx, earlier, options.clone())?;
+    check_change(context, tx, Some(earlier), options.clone())?;
     revise(tx, &mut object, |warehouse| warehouse.options = options)
 }
 
@@ -164,6 +175,7 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
         typed(SqlType::TIMESTAMP_LTZ, &["created_on", "resumed_on", "updated_on"]),
         text_columns(&["owner", "comment", "resource_monitor", "scaling_policy", "owner_role_type"]),
         typed(SqlType::INTEGER, &["threads", "query_memory"]),
+        text_columns(&["clusters"]),
     ];
     let warehouses = context.engine().current_warehouses()?;
     context.show(KIND, show, &columns.concat(), |reader, listed| {
@@ -198,6 +210,7 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
             "ROLE".into(),
             of_share(|share| share.threads),
             of_share(|share| share.memory_bytes),
+            shape.remote.map(|remote| remote.clusters.join(", ")).into(),
         ])
     })
 }

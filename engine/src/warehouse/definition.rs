@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use moulin_config::{ByteSize, Settings};
+use moulin_query::{Clusters, Remote, WorkerIdentity};
 use moulin_types::{Error, Options, Result};
 use serde::{Deserialize, Serialize};
+
+use crate::Engine;
 
 pub(super) const MONITOR_OPTION: &str = "RESOURCE_MONITOR";
 
 /// X-Small has these, and each larger size twice what the one before has.
 const SMALLEST_THREADS: usize = 8;
 const SMALLEST_MEMORY: ByteSize = ByteSize::gib(16);
+const REMOTE_SCAN_MIN_DEFAULT: ByteSize = ByteSize::mib(256);
 const STATEMENTS_MAX_DEFAULT: u64 = 8;
 
 /// Each size as SHOW has it, and its other spellings.
@@ -28,15 +32,17 @@ const SIZES: [(&str, &str); 10] = [
     ("6X-Large", "X6LARGE"),
 ];
 
-const OPTIONS: [&str; 19] = [
+const OPTIONS: [&str; 21] = [
     "AUTO_RESUME",
     "AUTO_SUSPEND",
+    "CLUSTERS",
     "ENABLE_QUERY_ACCELERATION",
     "GENERATION",
     "INITIALLY_SUSPENDED",
     "MAX_CLUSTER_COUNT",
     "MAX_CONCURRENCY_LEVEL",
     "MIN_CLUSTER_COUNT",
+    "MIN_REMOTE_SCAN",
     "QUERY_ACCELERATION_MAX_SCALE_FACTOR",
     "QUERY_MEMORY",
     "RESOURCE_CONSTRAINT",
@@ -70,6 +76,7 @@ pub(super) struct Shape {
     pub queued_timeout: Option<Duration>,
     pub timeout: Option<Duration>,
     pub monitor: Option<String>,
+    pub remote: Option<RemoteShape>,
     /// A position in [`SIZES`].
     size: Option<usize>,
     threads: Option<usize>,
@@ -81,6 +88,44 @@ pub(super) struct Shape {
 pub(super) struct Share {
     pub threads: usize,
     pub memory_bytes: usize,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct RemoteShape {
+    /// The `HOST:PORT` of each cluster's scheduler.
+    pub clusters: Vec<String>,
+    pub scan_min: ByteSize,
+}
+
+impl RemoteShape {
+    fn take(options: &mut Options) -> Result<Option<Self>> {
+        let scan_min = options.take_with("MIN_REMOTE_SCAN", |text| text.parse().ok())?;
+        let clusters = options.take_list("CLUSTERS")?.unwrap_or_default();
+        let is_address = |text: &str| {
+            let (host, port) = text.rsplit_once(':').unwrap_or_default();
+            url::Host::parse(host).is_ok() && port.parse::<u16>().is_ok()
+        };
+        if let Some(wrong) = clusters.iter().find(|address| !is_address(address)) {
+            return Err(Error::invalid(format!(
+                "Each of CLUSTERS is a scheduler's HOST:PORT, and '{wrong}' is not."
+            )));
+        }
+        let scan_min = scan_min.unwrap_or(REMOTE_SCAN_MIN_DEFAULT);
+        Ok((!clusters.is_empty()).then_some(Self { clusters, scan_min }))
+    }
+
+    pub fn open(&self, engine: &Engine) -> Result<Remote> {
+        if engine.store().scratch().is_encrypted() {
+            return Err(Error::unsupported(
+                "a warehouse with CLUSTERS under encrypt_data, as executors write plain files",
+            ));
+        }
+        let secret = engine.settings().worker_secret.as_ref();
+        let secret = secret
+            .ok_or_else(|| Error::invalid("A warehouse with CLUSTERS needs the setting worker_secret."))?;
+        let clusters = Clusters::new(WorkerIdentity::of(secret.expose())?, &self.clusters);
+        Ok(Remote { clusters, bytes_min: self.scan_min.as_u64() })
+    }
 }
 
 pub(super) fn is_option(key: &str) -> bool {
@@ -127,6 +172,7 @@ impl Shape {
             queued_timeout: limit(options.take_u64("STATEMENT_QUEUED_TIMEOUT_IN_SECONDS")?),
             timeout: limit(options.take_u64("STATEMENT_TIMEOUT_IN_SECONDS")?),
             monitor: options.take_name(MONITOR_OPTION)?.map(|monitor| monitor.name),
+            remote: RemoteShape::take(&mut options)?,
             size: options.take_with("WAREHOUSE_SIZE", size_position)?,
             threads: options.take_with("THREADS", |text| text.parse().ok().filter(|threads| *threads > 0))?,
             memory: options.take_with("QUERY_MEMORY", memory)?,
@@ -148,13 +194,15 @@ impl Shape {
     }
 
     fn has_size(&self) -> bool {
-        self.size.is_some() || self.threads.is_some() || self.memory.is_some()
+        self.size.is_some() || self.threads.is_some() || self.memory.is_some() || self.remote.is_some()
     }
 
     /// How many statements run at once. At least one, so that no setting leaves a queue that never moves.
     pub fn statements_max(&self) -> usize {
         let each = self.statements_max.or(self.has_size().then_some(STATEMENTS_MAX_DEFAULT));
-        let all = each.map_or(u64::MAX, |each| each.max(1).saturating_mul(self.clusters_max));
+        let clusters =
+            self.remote.as_ref().map_or(0, |remote| remote.clusters.len() as u64).max(self.clusters_max);
+        let all = each.map_or(u64::MAX, |each| each.max(1).saturating_mul(clusters));
         usize::try_from(all).unwrap_or(usize::MAX)
     }
 

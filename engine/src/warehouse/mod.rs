@@ -92,7 +92,8 @@ impl Engine {
         let Definition { options, suspended, .. } = object.definition()?;
         let shape = Shape::of(options)?;
         let share = shape.share(self.settings());
-        let unresized = earlier.filter(|earlier| earlier.share == share);
+        let unresized =
+            earlier.filter(|earlier| earlier.share == share && earlier.shape.remote == shape.remote);
         let runtime = unresized.map(|earlier| Arc::clone(&earlier.runtime)).unwrap_or_default();
         let queue = earlier.map(|earlier| Arc::clone(&earlier.queue)).unwrap_or_default();
         queue.set_limit(shape.statements_max());
@@ -101,11 +102,15 @@ impl Engine {
 }
 
 impl Warehouse {
-    fn runtime(&self, server: &Arc<QueryRuntime>) -> Result<Arc<QueryRuntime>> {
+    fn runtime(&self, engine: &Engine) -> Result<Arc<QueryRuntime>> {
+        let server = &engine.queries;
         let Some(Share { threads, memory_bytes }) = self.share else { return Ok(Arc::clone(server)) };
         Ok(Arc::clone(match &mut *self.runtime.lock() {
             Some(started) => started,
-            unstarted => unstarted.insert(Arc::new(server.share(threads, memory_bytes)?)),
+            unstarted => {
+                let remote = self.shape.remote.as_ref().map(|remote| remote.open(engine)).transpose()?;
+                unstarted.insert(Arc::new(server.share(threads, memory_bytes)?.with_remote(remote)))
+            }
         }))
     }
 }

@@ -101,8 +101,9 @@ impl StatementContext {
         if let Some(runtime) = self.compute.runtime.get() {
             return Ok(runtime);
         }
-        let server = &self.engine().queries;
-        let runtime = self.warehouse()?.map_or_else(|| Ok(Arc::clone(server)), |own| own.runtime(server))?;
+        let engine = self.engine();
+        let runtime =
+            self.warehouse()?.map_or_else(|| Ok(Arc::clone(&engine.queries)), |own| own.runtime(engine))?;
         Ok(self.compute.runtime.get_or_init(|| runtime))
     }
 

@@ -15,7 +15,9 @@ pub enum LogFormat {
 }
 
 pub fn start(default_level: &str, format: LogFormat) {
-    let filter = EnvFilter::try_from_env("MOULIN_LOG").unwrap_or_else(|_| default_level.into());
+    // Ballista logs whole plans, with the constants of policies in them.
+    let filter = EnvFilter::try_from_env("MOULIN_LOG")
+        .unwrap_or_else(|_| format!("{default_level},ballista=off").into());
     let log = tracing_subscriber::fmt().with_env_filter(filter);
     match format {
         LogFormat::Text => {

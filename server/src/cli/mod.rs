@@ -16,6 +16,7 @@ mod sign_in;
 mod sql;
 mod status;
 mod transfer;
+mod warehouse;
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -67,6 +68,9 @@ enum Command {
     /// Show pipes, tasks and streams, worst first, with the cause and the next step
     #[command(after_help = status::EXAMPLES)]
     Status(status::Arguments),
+    /// Run a process of a remote warehouse
+    #[command(subcommand, after_help = warehouse::EXAMPLES)]
+    Warehouse(warehouse::Process),
     /// Verify the catalog against the files and their checksums
     #[command(after_help = folder::CHECK_EXAMPLES)]
     Check(folder::CheckArguments),
@@ -136,6 +140,7 @@ pub fn main() -> ExitCode {
     let command = Command::parse();
     let (level, log_format) = match &command {
         Command::Serve(arguments) => ("info", arguments.log_format),
+        Command::Warehouse(process) => ("info", process.log_format()),
         _ => ("warn", LogFormat::Text),
     };
     logging::start(level, log_format);
@@ -182,6 +187,7 @@ fn run(command: Command) -> Result<Exit> {
             Command::Sql(arguments) => sql::run(arguments).await,
             Command::Status(arguments) => status::run(arguments).await,
             Command::Unseal(arguments) => folder::unseal(arguments),
+            Command::Warehouse(process) => warehouse::run(process).await.map(|()| Exit::Success),
         }
     });
     // A thread may still be waiting on standard input. Nothing that matters is left unsynced.

@@ -4,6 +4,7 @@ pub(crate) mod change_log;
 pub(crate) mod columns;
 pub(crate) mod commit;
 pub(crate) mod deletion;
+mod detached;
 pub(crate) mod migrate;
 pub(crate) mod news;
 pub(crate) mod object;

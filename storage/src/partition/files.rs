@@ -18,6 +18,7 @@ use super::lease::{Lease, encryption_key_of, is_key};
 use super::{NewPartition, PartitionData, PartitionStats};
 use crate::durable;
 use crate::encryption::{DataKey, FileReader, FileWriter, Keys};
+use crate::store::TABLE_DIR;
 
 #[derive(Debug)]
 pub struct PartitionFiles {
@@ -48,6 +49,13 @@ impl PartitionFiles {
         })
     }
 
+    /// For reading only, by a process that has no catalog: the files of a server's shared folder.
+    pub fn of_server(shared_dir: &Path) -> Result<Self> {
+        let dir = shared_dir.join(TABLE_DIR);
+        fs::read_dir(&dir).map_err(|cause| failed("list", &dir, cause))?;
+        Self::open(dir)
+    }
+
     /// Without them, it reads and writes only plain files.
     pub(crate) fn with_keys(self, keys: Arc<Keys>) -> Self {
         Self { keys, ..self }
@@ -58,7 +66,7 @@ impl PartitionFiles {
         encryption_key_of(key).map_or(parquet_bytes, |_| Keys::sealed_bytes(parquet_bytes))
     }
 
-    pub(crate) fn in_bucket(bucket: Bucket, cache_dir: PathBuf) -> Result<Self> {
+    pub fn in_bucket(bucket: Bucket, cache_dir: PathBuf) -> Result<Self> {
         let cache = Self::open(cache_dir)?;
         let bucket =
             BucketFiles::open(bucket, &cache.dir).map_err(|cause| failed("empty", &cache.dir, cause))?;

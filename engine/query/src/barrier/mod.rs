@@ -13,11 +13,12 @@ use std::sync::Arc;
 
 use datafusion::common::{DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use exec::BarrierExec;
 pub(crate) use filters::KeepFiltersAbove;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Shield {
     pub kind: ShieldKind,
     /// Of the table, view or function.
@@ -25,7 +26,7 @@ pub(crate) struct Shield {
     pub conceals_errors: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum ShieldKind {
     Secure,
     /// With or without masks.

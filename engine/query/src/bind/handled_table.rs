@@ -1,8 +1,6 @@
 //! Table functions whose body is a handler. It gives each input row an ARRAY of output rows, which FLATTEN
 //! spreads. With OVER it runs as a window function, on whole partitions in order; without, on each batch.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 use moulin_sql::ast;
@@ -78,7 +76,7 @@ impl Binder<'_> {
             handler(args, &ends)
         };
         let label = format!("function {} {}", function.id, self.new_column().0);
-        Ok(WindowFunction::Kernel(Kernel { label, forms: Forms::Volatile, compute: Arc::new(compute) }))
+        Ok(WindowFunction::Kernel(Kernel::new(label, Forms::Volatile, compute)))
     }
 
     /// The OVER clause of a table function.

@@ -7,17 +7,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
 use datafusion::logical_expr::Operator;
 use moulin_types::{Error, ErrorCode, Result, SqlType};
 
 use super::Binder;
-use crate::tree::{
-    Aggregate, ColumnId, Forms, JoinKind, Kernel, Op, Relation, Scalar, Subquery, SubqueryKind,
-};
+use crate::tree::{Aggregate, ColumnId, JoinKind, Op, Relation, Scalar, Subquery, SubqueryKind};
 
 impl Binder<'_> {
     /// Keeps the rows for which `condition` is true.
@@ -363,15 +358,7 @@ fn substitute(value: Scalar, columns: &HashMap<ColumnId, Scalar>) -> Result<Scal
 }
 
 fn at_most_one(value: Scalar, count: Scalar) -> Scalar {
-    let check = Kernel::new("at most one row", Forms::PassThrough, |args| {
-        if args[1].as_primitive::<Int64Type>().iter().any(|count| count > Some(1)) {
-            return Err(Error::new(
-                ErrorCode::SubqueryRows,
-                "Single-row subquery returns more than one row.",
-            ));
-        }
-        Ok(Arc::clone(&args[0]))
-    });
+    let check = crate::functions::checks::at_most_one_row();
     let sql_type = value.sql_type;
     Scalar::new(Op::Kernel(check), vec![value, count], sql_type)
 }

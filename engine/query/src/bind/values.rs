@@ -1,15 +1,12 @@
 //! VALUES, and the rows that an INSERT stores. Constant rows become one Arrow batch, not one
 //! expression for each cell.
 
-use std::sync::Arc;
-
-use arrow::array::Array;
 use moulin_sql::ast;
 use moulin_types::{ColumnBuilder, Error, ErrorCode, Result, ResultColumn, Rows, SqlType};
 
 use super::query::is_keyword;
 use super::{Binder, BoundQuery, Output, Scope, refuse};
-use crate::tree::{Forms, Kernel, Op, Relation, Scalar};
+use crate::tree::{Op, Relation, Scalar};
 use crate::{ColumnSource, TargetColumn, lower};
 
 impl Binder<'_> {
@@ -155,10 +152,7 @@ pub(super) fn check_width(expected: usize, actual: usize) -> Result<()> {
 }
 
 fn refuse_nulls(value: Scalar, column: &str) -> Scalar {
-    let error = crate::null_in_not_null(column);
-    let check = Kernel::new(format!("not null {column}"), Forms::PassThrough, move |args| {
-        if args[0].null_count() == 0 { Ok(Arc::clone(&args[0])) } else { Err(error.clone()) }
-    });
+    let check = crate::functions::checks::not_null(column);
     let sql_type = value.sql_type;
     Scalar::new(Op::Kernel(check), vec![value], sql_type)
 }

@@ -7,7 +7,7 @@ use moulin_kernels::Collation;
 use moulin_types::{Error, Result, SqlType};
 
 use super::{Call, Composed};
-use crate::tree::{Collated, Forms, Kernel, Op, Scalar};
+use crate::tree::{Collated, Forms, Kernel, Op, Recipe, Scalar};
 use crate::typing::shared_collation;
 
 pub(super) const FUNCTIONS: &[Composed] = &[
@@ -55,15 +55,19 @@ pub(super) fn folded(name: &str, args: Vec<Scalar>) -> Result<Vec<Scalar>> {
     if shared.collation.drops_characters() {
         return Err(refusal(name, &shared.collation));
     }
-    let kernel =
-        Kernel::new(format!("fold {}", shared.collation.specification()), Forms::Wide, move |args| {
-            let texts =
-                args[0].as_string_view().iter().map(|text| text.map(|text| shared.collation.fold(text)));
-            Ok(Arc::new(texts.collect::<StringViewArray>()))
-        });
+    let kernel = folding(shared.collation.clone());
     let fold = |arg: Scalar| match arg.sql_type {
         SqlType::Varchar { .. } => Scalar::new(Op::Kernel(kernel.clone()), vec![arg], SqlType::TEXT),
         _ => arg,
     };
     Ok(args.into_iter().map(fold).collect())
+}
+
+pub(super) fn folding(collation: Collation) -> Kernel {
+    let recipe = Recipe::Folded(collation.clone());
+    Kernel::new(format!("fold {}", collation.specification()), Forms::Wide, move |args| {
+        let texts = args[0].as_string_view().iter().map(|text| text.map(|text| collation.fold(text)));
+        Ok(Arc::new(texts.collect::<StringViewArray>()))
+    })
+    .made_by(recipe)
 }

@@ -7,7 +7,7 @@ use moulin_types::cast::CastMode;
 use moulin_types::{Error, ErrorCode, Result, SqlType};
 
 use super::{Call, Composed};
-use crate::tree::{Forms, Kernel, Op, Scalar};
+use crate::tree::{Forms, Kernel, Op, Recipe, Scalar};
 use crate::typing::Typer;
 
 pub(super) const FUNCTIONS: &[Composed] = &[
@@ -73,14 +73,16 @@ fn from_text(call: &Call, to: SqlType) -> Result<Scalar> {
             let formats = Arc::new(conversion::reading_as(&call.typer.formats, to, format)?);
             convert_with(&Typer::new(formats), call, call.text(0)?, to)
         }
-        _ => call.clone().kernel(&|call| conversion::from_text(call, to)),
+        _ => {
+            call.clone().kernel(&|call| conversion::from_text(call, to), |asked| Recipe::FromText(asked, to))
+        }
     }
 }
 
 fn to_char(call: &Call) -> Result<Scalar> {
     match call.args.len() {
         1 => Ok(call.typer.collate(call.cast(0, SqlType::TEXT)?, None)),
-        _ => call.clone().kernel(&conversion::to_text),
+        _ => call.clone().kernel(&conversion::to_text, Recipe::ToText),
     }
 }
 
@@ -113,8 +115,12 @@ fn to_timestamp(call: &Call, to: SqlType) -> Result<Scalar> {
     let digits =
         call.inspect(|call| call.constant_integer(1, 0..=9.min(37 - i64::from(scale))))?.unwrap_or(0) as u8;
     let seconds = SqlType::Number { precision: SqlType::PRECISION_MAX, scale: scale + digits };
-    let unchanged = Kernel::new("unscaled", Forms::Wide, |args| Ok(Arc::clone(&args[0])));
-    convert(call, Scalar::new(Op::Kernel(unchanged), vec![call.arg(0)], seconds), to)
+    convert(call, Scalar::new(Op::Kernel(unscaled()), vec![call.arg(0)], seconds), to)
+}
+
+/// Gives a number's digits another scale.
+pub(super) fn unscaled() -> Kernel {
+    Kernel::new("unscaled", Forms::Wide, |args| Ok(Arc::clone(&args[0]))).made_by(Recipe::Unscaled)
 }
 
 fn to_array(call: &Call) -> Result<Scalar> {

@@ -1,13 +1,17 @@
 //! Lends a call's arguments to a definition in `moulin_kernels`, and makes a scalar of what that returns.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use moulin_kernels::{self as kernels, Arguments, Coercion, Collation, Source};
 use moulin_types::{Error, Result, SqlType, Value};
 
 use super::Call;
+use super::transcript::record;
 use crate::lower;
-use crate::tree::{Aggregate, ColumnId, Draw, Fold, Forms, Kernel, Op, Scalar};
+use crate::tree::{
+    Aggregate, ColumnId, Draw, Fold, FoldRecipe, Forms, Kernel, Op, Recipe, Scalar, Transcript,
+};
 use crate::typing::Typer;
 
 struct Lent<'a> {
@@ -79,13 +83,16 @@ impl Call<'_> {
     pub(super) fn kernel(
         self,
         define: &dyn Fn(&mut kernels::Call) -> Result<kernels::Kernel>,
+        recipe: impl FnOnce(Transcript) -> Recipe,
     ) -> Result<Scalar> {
         let mut lent = Lent { args: self.args, typer: self.typer };
-        let defined = define(&mut kernels::Call::new(self.name, &self.typer.formats, &mut lent))?;
+        let (defined, transcript) =
+            record(self.name, &self.typer.formats, &mut lent, |mut call| define(&mut call))?;
         let kernel = Kernel {
             label: lent.label(self.name),
             forms: Forms::Either(defined.form),
             compute: defined.compute,
+            recipe: Some(Arc::new(recipe(transcript))),
         };
         // A kernel learns its number of rows from an argument.
         if lent.args.is_empty() {
@@ -111,12 +118,14 @@ impl Call<'_> {
             args.push(key.value);
         }
         let mut lent = Lent { args, typer };
-        let fold =
-            define(&mut kernels::Call::new(name, &typer.formats, &mut lent).grouped(distinct, keys.clone()))?;
+        let (fold, transcript) = record(name, &typer.formats, &mut lent, |call| {
+            define(&mut call.grouped(distinct, keys.clone()))
+        })?;
         let directions: Vec<_> = keys.iter().map(|key| (key.ascending, key.nulls_first)).collect();
         let (label, sql_type) = (format!("{} {distinct} {directions:?}", lent.label(name)), fold.result);
+        let recipe = Arc::new(FoldRecipe { transcript, distinct, order: keys });
         Ok(Scalar::new(
-            Op::Aggregate { function: Aggregate::Fold(Fold { label, fold }), distinct: false },
+            Op::Aggregate { function: Aggregate::Fold(Fold { label, fold, recipe }), distinct: false },
             lent.args,
             sql_type,
         ))

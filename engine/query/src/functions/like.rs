@@ -6,7 +6,7 @@ use arrow::array::{AsArray, StringViewArray};
 use moulin_types::{Error, ErrorCode, Result, SqlType, Value, excerpt};
 
 use super::{Call, Composed};
-use crate::tree::{Forms, Kernel, Op, Scalar};
+use crate::tree::{Forms, Kernel, Op, Recipe, Scalar};
 
 pub(super) const FUNCTIONS: &[Composed] = &[
     ("ILIKE(text, pattern [, escape]): As LIKE, in any letter case.", like),
@@ -32,14 +32,18 @@ pub(crate) fn matches(
     escape: Option<char>,
     ignore_case: bool,
 ) -> Result<Scalar> {
-    let translation = Kernel::new(format!("like pattern {escape:?}"), Forms::Wide, move |args| {
+    let pattern = Scalar::new(Op::Kernel(translation(escape)), vec![pattern], SqlType::TEXT);
+    Ok(Scalar::predicate(Op::Like { ignore_case }, super::collation::folded("LIKE", vec![text, pattern])?))
+}
+
+pub(super) fn translation(escape: Option<char>) -> Kernel {
+    Kernel::new(format!("like pattern {escape:?}"), Forms::Wide, move |args| {
         let patterns = args[0].as_string_view().iter();
         let patterns =
             patterns.map(|pattern| pattern.map(|pattern| with_backslashes(pattern, escape)).transpose());
         Ok(Arc::new(patterns.collect::<Result<StringViewArray>>()?))
-    });
-    let pattern = Scalar::new(Op::Kernel(translation), vec![pattern], SqlType::TEXT);
-    Ok(Scalar::predicate(Op::Like { ignore_case }, super::collation::folded("LIKE", vec![text, pattern])?))
+    })
+    .made_by(Recipe::LikePattern { escape })
 }
 
 /// The same pattern as Arrow reads it, with the backslash as its escape character.

@@ -2,14 +2,17 @@
 //! The others, which compute their own results, are in `moulin_kernels`.
 
 mod aggregate;
+pub(crate) mod checks;
 mod collation;
 mod conditional;
 mod context;
 mod conversion;
 mod kernel;
 pub(crate) mod like;
+pub(crate) mod rebuild;
 mod reference;
 pub(crate) mod semi_structured;
+mod transcript;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -17,7 +20,7 @@ use std::sync::LazyLock;
 use moulin_kernels::{self as kernels, Entry, Family};
 use moulin_types::{Error, ErrorCode, Result, SqlType, Value};
 
-use crate::tree::{Scalar, SortKey};
+use crate::tree::{Recipe, Scalar, SortKey};
 use crate::typing::{Typer, argument_types};
 
 pub(crate) use conversion::check_try_source;
@@ -105,7 +108,7 @@ impl Function {
             Definition::Computed(kernels::Definition::Aggregate(define)) => call.fold(define),
             _ if !call.order.is_empty() => Err(kernels::no_order(name)),
             Definition::Computed(kernels::Definition::Scalar(define)) => {
-                Call { args: collation::prepare(name, call.args)?, ..call }.kernel(&define)
+                Call { args: collation::prepare(name, call.args)?, ..call }.kernel(&define, Recipe::BuiltIn)
             }
             Definition::Composed(build) => build(&call),
         }

@@ -6,7 +6,7 @@ use moulin_types::variant::{PathStep, VariantColumn, get_path, parse_path};
 use moulin_types::{ColumnBuilder, Error, ErrorCode, Result, SqlType, TextFormats, Value};
 
 use super::{Call, Composed};
-use crate::tree::{Forms, Kernel, Op, Scalar};
+use crate::tree::{Forms, Kernel, Op, Recipe, Scalar};
 use crate::typing::{Typer, argument_types};
 
 pub(super) const FUNCTIONS: &[Composed] = &[
@@ -39,9 +39,7 @@ pub(crate) fn follow(typer: &Typer, root: Scalar, steps: Vec<Scalar>) -> Result<
             Some(Value::Number(index)) => path.push(PathStep::Index(array_index(*index)?)),
             _ => {
                 let args = vec![at_path(typer, value, std::mem::take(&mut path)), step];
-                let label = if is_variant { "get by variant" } else { "get" };
-                let kernel = Kernel::new(label, Forms::Wide, move |args| get_each(args, is_variant));
-                value = Scalar::new(Op::Kernel(kernel), args, SqlType::Variant);
+                value = Scalar::new(Op::Kernel(at_each_key(is_variant)), args, SqlType::Variant);
             }
         }
     }
@@ -54,12 +52,23 @@ fn at_path(typer: &Typer, value: Scalar, path: Vec<PathStep>) -> Scalar {
     }
     let uncast = if matches!(value.op, Op::Cast(..)) { &value.args[0] } else { &value };
     let stored = uncast.as_column().and_then(|column| typer.paths.column_for(column, &path));
-    let kernel = Kernel::new(format!("get {path:?}"), Forms::Wide, move |args| Ok(get_path(&args[0], &path)));
-    let found = Scalar::new(Op::Kernel(kernel), vec![value], SqlType::Variant);
+    let found = Scalar::new(Op::Kernel(at_fixed_path(path)), vec![value], SqlType::Variant);
     match stored {
         Some(id) => Scalar::new(Op::Member(id), vec![found], SqlType::Variant),
         None => found,
     }
+}
+
+pub(super) fn at_fixed_path(path: Vec<PathStep>) -> Kernel {
+    let recipe = Recipe::AtPath(path.clone());
+    Kernel::new(format!("get {path:?}"), Forms::Wide, move |args| Ok(get_path(&args[0], &path)))
+        .made_by(recipe)
+}
+
+pub(super) fn at_each_key(by_variant: bool) -> Kernel {
+    let label = if by_variant { "get by variant" } else { "get" };
+    Kernel::new(label, Forms::Wide, move |args| get_each(args, by_variant))
+        .made_by(Recipe::Get { by_variant })
 }
 
 fn array_index(index: i128) -> Result<usize> {
@@ -107,13 +116,17 @@ fn get_text_path(call: &Call) -> Result<Scalar> {
     {
         return Ok(at_path(call.typer, root, parse_path(&path)?));
     }
-    let kernel = Kernel::new("get_path", Forms::Wide, |args| {
+    Ok(Scalar::new(Op::Kernel(at_each_path()), vec![root, path], SqlType::Variant))
+}
+
+pub(super) fn at_each_path() -> Kernel {
+    Kernel::new("get_path", Forms::Wide, |args| {
         let (roots, paths) = (VariantColumn::new(&args[0]), args[1].as_string_view());
         let found = roots.iter().zip(paths).map(|(root, path)| match root.zip(path) {
             Some((root, path)) => Ok(root.at_path(&parse_path(path)?)),
             None => Ok(None),
         });
         Ok(crate::operator::variants(found.collect::<Result<Vec<_>>>()?.into_iter()))
-    });
-    Ok(Scalar::new(Op::Kernel(kernel), vec![root, path], SqlType::Variant))
+    })
+    .made_by(Recipe::GetPath)
 }

@@ -10,11 +10,12 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, cast, lit};
 use moulin_types::form::{WIDE, wide_array};
 use moulin_types::{Error, Form, Result, SqlType};
 
 use super::relation::Outputs;
+use super::step::Step;
 use super::value::{Lowered, Range};
 use super::{fold, key, number, udf};
 use crate::tree::{Aggregate, Op};
@@ -48,12 +49,7 @@ impl Aggregator<'_> {
                     0 => lit(1_i64),
                     1 if !distinct => args.remove(0).expr,
                     1 => key::of(args.remove(0)),
-                    _ => udf::call(
-                        "row_key",
-                        args.into_iter().map(key::of).collect(),
-                        DataType::BinaryView,
-                        row_key,
-                    ),
+                    _ => row_key().call(args.into_iter().map(key::of).collect()),
                 };
                 let expr = self.call(count_udaf(), counted, distinct);
                 Lowered {
@@ -89,14 +85,10 @@ impl Aggregator<'_> {
     fn sum(&mut self, value: Lowered, distinct: bool, sql_type: SqlType) -> Lowered {
         if sql_type == SqlType::Float {
             let total = self.call(sum_udaf(), value.expr, distinct);
-            // Passing through a kernel makes the NaN of inf - inf the usual one.
-            let expr =
-                udf::call("float_sum", vec![total], DataType::Float64, |args| Ok(Arc::clone(&args[0])));
-            return Lowered { expr, ..value };
+            return Lowered { expr: float_sum().call(vec![total]), ..value };
         }
         let range = value.range.union(Range::only(0)).times(self.rows);
-        let limit = Range::of_type(sql_type);
-        if range.within(limit) {
+        if range.within(Range::of_type(sql_type)) {
             let value = if range.form() == Form::Wide { value.widen_for_kernel() } else { value };
             return Lowered {
                 expr: self.call(sum_udaf(), value.expr, distinct),
@@ -107,14 +99,7 @@ impl Aggregator<'_> {
             };
         }
         let total = self.call(sum_udaf(), cast(value.widen().expr, DataType::Decimal256(76, 0)), distinct);
-        let expr = udf::call(format!("sum as {sql_type}"), vec![total], WIDE, move |args| {
-            let fits = |total: &i128| Range::only(*total).within(limit);
-            let totals = args[0].as_primitive::<Decimal256Type>();
-            totals
-                .try_unary(|total| total.to_i128().filter(fits).ok_or_else(|| number::overflow(sql_type)))
-                .map(wide_array)
-        });
-        Lowered::new(expr, sql_type, Form::Wide)
+        Lowered::new(sum_as(sql_type).call(vec![total]), sql_type, Form::Wide)
     }
 
     fn extreme(&mut self, value: Lowered, least: bool) -> Lowered {
@@ -128,8 +113,29 @@ impl Aggregator<'_> {
     }
 }
 
+/// Passing through a kernel makes the NaN of inf - inf the usual one.
+pub(super) fn float_sum() -> ScalarUDF {
+    udf::function(Step::FloatSum, "float_sum", DataType::Float64, |args| Ok(Arc::clone(&args[0])))
+}
+
+/// Takes totals of 256 bits.
+pub(super) fn sum_as(sql_type: SqlType) -> ScalarUDF {
+    let limit = Range::of_type(sql_type);
+    udf::function(Step::SumAs(sql_type), format!("sum as {sql_type}"), WIDE, move |args| {
+        let fits = |total: &i128| Range::only(*total).within(limit);
+        let totals = args[0].as_primitive::<Decimal256Type>();
+        totals
+            .try_unary(|total| total.to_i128().filter(fits).ok_or_else(|| number::overflow(sql_type)))
+            .map(wide_array)
+    })
+}
+
 /// One key for each row, which is NULL where any of its columns is.
-fn row_key(columns: &[ArrayRef]) -> Result<ArrayRef> {
+pub(super) fn row_key() -> ScalarUDF {
+    udf::function(Step::RowKey, "row_key", DataType::BinaryView, row_keys)
+}
+
+fn row_keys(columns: &[ArrayRef]) -> Result<ArrayRef> {
     let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
     let rows = RowConverter::new(fields.collect())?.convert_columns(columns)?;
     let keys = rows.iter().enumerate();

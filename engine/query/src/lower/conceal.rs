@@ -15,16 +15,19 @@ use crate::error::{concealed, from_datafusion};
 pub(super) fn errors_of(expr: Expr) -> moulin_types::Result<Expr> {
     let conceal = |node| {
         let Expr::ScalarFunction(call) = node else { return Ok(Transformed::no(node)) };
-        let label = format!("concealed {}", call.func.name());
-        Ok(Transformed::yes(ScalarUDF::from(Concealed { label, function: call.func }).call(call.args)))
+        Ok(Transformed::yes(function(call.func).call(call.args)))
     };
     expr.transform_up(conceal).data().map_err(from_datafusion)
 }
 
+pub(super) fn function(function: Arc<ScalarUDF>) -> ScalarUDF {
+    ScalarUDF::from(Concealed { label: format!("concealed {}", function.name()), function })
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Concealed {
+pub(super) struct Concealed {
     label: String,
-    function: Arc<ScalarUDF>,
+    pub function: Arc<ScalarUDF>,
 }
 
 impl ScalarUDFImpl for Concealed {

@@ -8,12 +8,29 @@ use arrow::compute::take;
 use arrow::datatypes::Date32Type;
 use datafusion::logical_expr::Expr;
 use moulin_types::{Result, SqlType};
+use serde::{Deserialize, Serialize};
 
 use super::value::Lowered;
 
 const DAYS_MAX: i128 = 1 << 16;
 
 /// The one argument of a call that is not a constant, which is a date that is expected within these days.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Days {
+    place: usize,
+    range: std::ops::Range<i32>,
+}
+
+impl Days {
+    pub(super) fn of(args: &[Lowered]) -> Option<Self> {
+        let mut varying = args.iter().enumerate().filter(|(_, arg)| !matches!(arg.expr, Expr::Literal(..)));
+        let ((place, date), None) = (varying.next()?, varying.next()) else { return None };
+        let is_short = (1..DAYS_MAX).contains(&date.range.max.saturating_sub(date.range.min));
+        (date.sql_type == SqlType::Date && is_short)
+            .then(|| Self { place, range: date.range.min as i32..date.range.max as i32 + 1 })
+    }
+}
+
 pub(super) struct Daily {
     place: usize,
     days: std::ops::Range<i32>,
@@ -23,16 +40,8 @@ pub(super) struct Daily {
 }
 
 impl Daily {
-    pub fn of(args: &[Lowered]) -> Option<Self> {
-        let mut varying = args.iter().enumerate().filter(|(_, arg)| !matches!(arg.expr, Expr::Literal(..)));
-        let ((place, date), None) = (varying.next()?, varying.next()) else { return None };
-        let is_short = (1..DAYS_MAX).contains(&date.range.max.saturating_sub(date.range.min));
-        (date.sql_type == SqlType::Date && is_short).then(|| Self {
-            place,
-            days: date.range.min as i32..date.range.max as i32 + 1,
-            rows_seen: AtomicUsize::new(0),
-            results: OnceLock::new(),
-        })
+    pub fn over(Days { place, range }: Days) -> Self {
+        Self { place, days: range, rows_seen: AtomicUsize::new(0), results: OnceLock::new() }
     }
 
     /// What `compute` gives, which must depend on nothing but its arguments.

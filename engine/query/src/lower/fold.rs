@@ -16,10 +16,15 @@ use datafusion::logical_expr::{
 use moulin_kernels::Groups;
 
 use crate::error::into_datafusion;
-use crate::tree::Fold;
+use crate::tree::{Fold, FoldRecipe};
 
-pub(super) fn function(fold: Fold) -> Arc<AggregateUDF> {
+pub(crate) fn function(fold: Fold) -> Arc<AggregateUDF> {
     Arc::new(AggregateUDF::from(Udaf { fold, signature: Signature::variadic_any(Volatility::Immutable) }))
+}
+
+/// `None` for one of DataFusion's.
+pub(crate) fn recipe(function: &AggregateUDF) -> Option<Arc<FoldRecipe>> {
+    function.inner().downcast_ref::<Udaf>().map(|ours| Arc::clone(&ours.fold.recipe))
 }
 
 #[derive(PartialEq, Eq, Hash, Debug)]

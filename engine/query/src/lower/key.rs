@@ -4,50 +4,56 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
-use datafusion::logical_expr::Expr;
-use moulin_kernels::flip_negative;
+use datafusion::logical_expr::{Expr, ScalarUDF};
+use moulin_kernels::{Collation, flip_negative};
 use moulin_types::form::{TZ_OFFSET_BITS, WIDE, wide_array};
 use moulin_types::{SqlType, TimestampKind, variant};
 
+use super::step::Step;
 use super::value::{Lowered, scale_of};
 use super::{number, udf};
 use crate::tree::Collated;
 
 /// The key of a type whose equal values can differ in their bits.
 pub(super) fn canonical(value: &Lowered) -> Option<Expr> {
-    let args = || vec![value.expr.clone()];
-    Some(match value.sql_type {
-        SqlType::Float => udf::call("float_key", args(), DataType::Int64, |args| {
-            // Adding zero turns -0.0 into 0.0.
-            let key = |float: f64| flip_negative((float + 0.0).to_bits() as i64);
-            Ok(Arc::new(args[0].as_primitive::<Float64Type>().unary::<_, Int64Type>(key)))
-        }),
-        SqlType::Timestamp { kind: TimestampKind::Tz, .. } => udf::call("instant", args(), WIDE, |args| {
-            Ok(wide_array(args[0].as_primitive::<Decimal128Type>().unary(|packed| packed >> TZ_OFFSET_BITS)))
-        }),
-        SqlType::Variant | SqlType::Object | SqlType::Array => {
-            udf::call("variant_key", args(), DataType::BinaryView, |args| {
-                Ok(variant::canonical_key(&args[0]))
-            })
+    let function = match value.sql_type {
+        SqlType::Float => of_float(),
+        SqlType::Timestamp { kind: TimestampKind::Tz, .. } => of_instant(),
+        SqlType::Variant | SqlType::Object | SqlType::Array => of_variant(),
+        _ => of_collated(value.collation.as_ref()?.collation.clone()),
+    };
+    Some(function.call(vec![value.expr.clone()]))
+}
+
+pub(super) fn of_float() -> ScalarUDF {
+    udf::function(Step::FloatKey, "float_key", DataType::Int64, |args| {
+        // Adding zero turns -0.0 into 0.0.
+        let key = |float: f64| flip_negative((float + 0.0).to_bits() as i64);
+        Ok(Arc::new(args[0].as_primitive::<Float64Type>().unary::<_, Int64Type>(key)))
+    })
+}
+
+pub(super) fn of_instant() -> ScalarUDF {
+    udf::function(Step::InstantKey, "instant", WIDE, |args| {
+        Ok(wide_array(args[0].as_primitive::<Decimal128Type>().unary(|packed| packed >> TZ_OFFSET_BITS)))
+    })
+}
+
+pub(super) fn of_variant() -> ScalarUDF {
+    udf::function(Step::VariantKey, "variant_key", DataType::BinaryView, |args| {
+        Ok(variant::canonical_key(&args[0]))
+    })
+}
+
+pub(super) fn of_collated(collation: Collation) -> ScalarUDF {
+    let (step, label) = (Step::CollationKey(collation.clone()), format!("key {}", collation.specification()));
+    udf::function(step, label, DataType::BinaryView, move |args| {
+        let (mut keys, mut key) = (BinaryViewBuilder::with_capacity(args[0].len()), Vec::new());
+        for text in args[0].as_string_view() {
+            key.clear();
+            keys.append_option(text.map(|text| collation.write_key(text, &mut key)).and(Some(&key)));
         }
-        _ => {
-            let collation = value.collation.as_ref()?.collation.clone();
-            udf::call(
-                format!("key {}", collation.specification()),
-                args(),
-                DataType::BinaryView,
-                move |args| {
-                    let (mut keys, mut key) = (BinaryViewBuilder::with_capacity(args[0].len()), Vec::new());
-                    for text in args[0].as_string_view() {
-                        key.clear();
-                        keys.append_option(
-                            text.map(|text| collation.write_key(text, &mut key)).and(Some(&key)),
-                        );
-                    }
-                    Ok(Arc::new(keys.finish()))
-                },
-            )
-        }
+        Ok(Arc::new(keys.finish()))
     })
 }
 
@@ -56,7 +62,11 @@ pub(super) fn of(value: Lowered) -> Expr {
 }
 
 pub(super) fn float_from_key(key: Expr) -> Expr {
-    udf::call("float_from_key", vec![key], DataType::Float64, |args| {
+    to_float().call(vec![key])
+}
+
+pub(super) fn to_float() -> ScalarUDF {
+    udf::function(Step::FloatFromKey, "float_from_key", DataType::Float64, |args| {
         let float = |key| f64::from_bits(flip_negative(key) as u64);
         Ok(Arc::new(args[0].as_primitive::<Int64Type>().unary::<_, Float64Type>(float)) as ArrayRef)
     })

@@ -7,16 +7,18 @@
 mod aggregate;
 mod conceal;
 mod daily;
-mod fold;
+pub(crate) mod fold;
 mod key;
 mod like;
 mod number;
 mod operator;
 mod relation;
 mod scalar;
+mod step;
 mod udf;
 mod value;
 
 pub(crate) use relation::lower_query;
 pub(crate) use scalar::{Columns, compile, constant};
+pub(crate) use step::{Origin, Step};
 pub(crate) use value::{Lowered, arrow_type};

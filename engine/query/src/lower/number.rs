@@ -6,11 +6,13 @@ use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int6
 use arrow::compute::kernels::arity::try_binary;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type, i256};
 use arrow::error::ArrowError;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 use moulin_types::decimal::{POWERS_OF_TEN, divide, divide_rounded, fits_precision, pow10};
 use moulin_types::form::{WIDE, wide_array};
 use moulin_types::{Error, ErrorCode, Form, Result, SqlType};
+use serde::{Deserialize, Serialize};
 
+use super::step::Step;
 use super::udf;
 use super::value::{Lowered, Range, scale_of};
 use crate::tree::Arithmetic;
@@ -48,10 +50,15 @@ pub(super) fn rescale_to_compare(value: Lowered, scale: u8) -> Lowered {
     if let Some(expr) = narrow_shifted(&value, digits) {
         return Lowered { expr, sql_type, form: Form::Narrow, range, collation: None };
     }
-    let expr = udf::call(format!("shift_{digits}"), vec![value.widen().expr], WIDE, move |args| {
-        Ok(wide_array(args[0].as_primitive::<Decimal128Type>().unary(|number| number.saturating_mul(factor))))
-    });
+    let expr = shift(digits).call(vec![value.widen().expr]);
     Lowered { expr, sql_type, form: Form::Wide, range, collation: None }
+}
+
+pub(super) fn shift(digits: u8) -> ScalarUDF {
+    let factor = pow10(digits);
+    udf::function(Step::Shift { digits }, format!("shift_{digits}"), WIDE, move |args| {
+        Ok(wide_array(args[0].as_primitive::<Decimal128Type>().unary(|number| number.saturating_mul(factor))))
+    })
 }
 
 /// A cast between NUMBERs that the range proves can neither round nor fail.
@@ -62,8 +69,9 @@ pub(super) fn exact_cast(value: &Lowered, to: SqlType) -> Option<Lowered> {
 }
 
 pub(super) fn arithmetic(left: Lowered, operation: Arithmetic, right: Lowered, sql_type: SqlType) -> Lowered {
-    let SqlType::Number { precision, scale } = sql_type else {
-        return float_arithmetic(left, operation, right);
+    let SqlType::Number { scale, .. } = sql_type else {
+        let expr = on_floats(operation).call(vec![left.expr, right.expr]);
+        return Lowered::new(expr, SqlType::Float, Form::Narrow);
     };
     let exact = Exact::new(operation, scale_of(left.sql_type), scale_of(right.sql_type), scale);
     let range = exact.range(left.range, right.range);
@@ -75,8 +83,15 @@ pub(super) fn arithmetic(left: Lowered, operation: Arithmetic, right: Lowered, s
     }
     let range = range.clamp(Range::of_type(sql_type));
     let form = range.form();
+    let expr = checked(exact, sql_type, form).call(vec![left.expr, right.expr]);
+    Lowered { expr, sql_type, form, range, collation: None }
+}
+
+pub(super) fn checked(exact: Exact, sql_type: SqlType, form: Form) -> ScalarUDF {
+    let precision =
+        if let SqlType::Number { precision, .. } = sql_type { precision } else { SqlType::PRECISION_MAX };
     let label = format!("{exact:?} as {sql_type}");
-    let expr = udf::call(label, vec![left.expr, right.expr], sql_type.arrow_type(form), move |args| {
+    udf::function(Step::Exact(exact, sql_type, form), label, sql_type.arrow_type(form), move |args| {
         let compute = |a, b| exact.compute(a, b, precision);
         let result = match (Form::of(args[0].data_type()), Form::of(args[1].data_type())) {
             (Form::Narrow, Form::Narrow) => each_row::<Int64Type, Int64Type>(args, form, compute),
@@ -85,8 +100,7 @@ pub(super) fn arithmetic(left: Lowered, operation: Arithmetic, right: Lowered, s
             (Form::Wide, Form::Wide) => each_row::<Decimal128Type, Decimal128Type>(args, form, compute),
         };
         result.map_err(|cause| failure(cause, sql_type))
-    });
-    Lowered { expr, sql_type, form, range, collation: None }
+    })
 }
 
 fn each_row<A, B>(
@@ -113,8 +127,8 @@ where
 }
 
 /// An operation on unscaled integers: each operand gains some zeros, then the result loses some digits.
-#[derive(Clone, Copy, Debug)]
-struct Exact {
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Exact {
     operation: Arithmetic,
     left_zeros: u8,
     right_zeros: u8,
@@ -217,21 +231,25 @@ impl Exact {
     }
 }
 
-fn float_arithmetic(left: Lowered, operation: Arithmetic, right: Lowered) -> Lowered {
-    let label = format!("{operation:?}");
-    let expr = udf::call(label, vec![left.expr, right.expr], DataType::Float64, move |args| {
-        let (left, right) = (args[0].as_primitive::<Float64Type>(), args[1].as_primitive::<Float64Type>());
-        let result: Result<Float64Array, _> = try_binary(left, right, |a: f64, b: f64| match operation {
-            Arithmetic::Add => Ok(a + b),
-            Arithmetic::Subtract => Ok(a - b),
-            Arithmetic::Multiply => Ok(a * b),
-            _ if b == 0.0 => Err(ArrowError::DivideByZero),
-            Arithmetic::Divide => Ok(a / b),
-            Arithmetic::Modulo => Ok(a % b),
-        });
-        Ok(Arc::new(result.map_err(|cause| failure(cause, SqlType::Float))?))
-    });
-    Lowered::new(expr, SqlType::Float, Form::Narrow)
+pub(super) fn on_floats(operation: Arithmetic) -> ScalarUDF {
+    udf::function(
+        Step::FloatArithmetic(operation),
+        format!("{operation:?}"),
+        DataType::Float64,
+        move |args| {
+            let (left, right) =
+                (args[0].as_primitive::<Float64Type>(), args[1].as_primitive::<Float64Type>());
+            let result: Result<Float64Array, _> = try_binary(left, right, |a: f64, b: f64| match operation {
+                Arithmetic::Add => Ok(a + b),
+                Arithmetic::Subtract => Ok(a - b),
+                Arithmetic::Multiply => Ok(a * b),
+                _ if b == 0.0 => Err(ArrowError::DivideByZero),
+                Arithmetic::Divide => Ok(a / b),
+                Arithmetic::Modulo => Ok(a % b),
+            });
+            Ok(Arc::new(result.map_err(|cause| failure(cause, SqlType::Float))?))
+        },
+    )
 }
 
 #[cfg(test)]

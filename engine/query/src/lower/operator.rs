@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::datatypes::{Field, FieldRef, Schema};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, RecursiveQuery, ident};
 use moulin_types::{Error, Form, Result, SqlType};
@@ -12,7 +12,7 @@ use super::aggregate::Aggregator;
 use super::key;
 use super::relation::{Lowering, Node, ROWS_MAX, sorted};
 use super::scalar::{lower, lower_all};
-use super::value::{Lowered, Range, arrow_type};
+use super::value::{Lowered, Range, arrow_type, conversion_to};
 use crate::error::from_datafusion;
 use crate::operator::{
     Algorithm, Chance, Computation, Flattener, Operator, RowCounter, Shared, WindowCall, Windows,
@@ -228,9 +228,5 @@ impl Lowering<'_> {
 
 /// Passing through a kernel also makes the column nullable, as the rounds need.
 fn in_safe_form(value: Lowered) -> Expr {
-    let (sql_type, form) = (value.sql_type, value.sql_type.safe_form());
-    let result: DataType = arrow_type(sql_type, form);
-    super::udf::call("safe_form", vec![value.expr], result, move |args| {
-        moulin_types::form::to_form(sql_type, &args[0], form)
-    })
+    conversion_to(value.sql_type, value.sql_type.safe_form()).call(vec![value.expr])
 }

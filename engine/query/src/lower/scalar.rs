@@ -5,12 +5,11 @@ use std::hash::Hash;
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Case, Expr, Like, Operator, Volatility, binary_expr};
+use datafusion::logical_expr::{Case, Expr, Like, Operator, ScalarUDF, Volatility, binary_expr};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use jiff::tz::TimeZone;
 use moulin_kernels::ResultForm;
@@ -19,7 +18,8 @@ use moulin_types::form::to_form;
 use moulin_types::{Error, Form, Result, Rows, SqlType, TextFormats, TimestampKind, Value};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::daily::Daily;
+use super::daily::{Daily, Days};
+use super::step::Step;
 use super::value::{Lowered, arrow_type};
 use super::{key, like, number, udf};
 use crate::error::from_datafusion;
@@ -186,11 +186,9 @@ fn case(args: Vec<Lowered>) -> Lowered {
 }
 
 fn call(kernel: &Kernel, args: Vec<Lowered>, sql_type: SqlType) -> Lowered {
-    let compute = Arc::clone(&kernel.compute);
     if kernel.forms == Forms::PassThrough {
         let first = args[0].clone();
-        return first
-            .with_expr(udf::call(&kernel.label, exprs(args), first.arrow_type(), move |args| compute(args)));
+        return first.with_expr(kernel_function(kernel, first.sql_type, first.form, None).call(exprs(args)));
     }
     let form = match kernel.forms {
         Forms::Either(ResultForm::Narrow) if sql_type.has_two_forms() => Form::Narrow,
@@ -199,16 +197,31 @@ fn call(kernel: &Kernel, args: Vec<Lowered>, sql_type: SqlType) -> Lowered {
     };
     let takes_narrow = matches!(kernel.forms, Forms::Either(_));
     // Only built-in functions take either form, and one of the user's must not see days that no row has.
-    let daily = Daily::of(&args).filter(|_| takes_narrow);
-    let args =
-        args.into_iter().map(|arg| if takes_narrow { arg } else { arg.widen_for_kernel() }.expr).collect();
-    let compute = move |args: &[ArrayRef]| {
-        Daily::apply(daily.as_ref(), args, &|args| to_form(sql_type, &compute(args)?, form))
-    };
-    let volatility =
-        if kernel.forms == Forms::Volatile { Volatility::Volatile } else { Volatility::Immutable };
-    let expr = udf::call_with(volatility, &kernel.label, args, arrow_type(sql_type, form), compute);
-    Lowered::new(expr, sql_type, form)
+    let days = Days::of(&args).filter(|_| takes_narrow);
+    let args = args.into_iter().map(|arg| if takes_narrow { arg } else { arg.widen_for_kernel() }.expr);
+    Lowered::new(kernel_function(kernel, sql_type, form, days).call(args.collect()), sql_type, form)
+}
+
+pub(super) fn kernel_function(
+    kernel: &Kernel,
+    sql_type: SqlType,
+    form: Form,
+    days: Option<Days>,
+) -> ScalarUDF {
+    let Kernel { label, forms, compute, recipe } = kernel.clone();
+    let step = recipe.map(|recipe| Step::Kernel {
+        label: label.clone(),
+        recipe,
+        sql_type,
+        form,
+        days: days.clone(),
+    });
+    let daily = days.map(Daily::over);
+    let volatility = if forms == Forms::Volatile { Volatility::Volatile } else { Volatility::Immutable };
+    udf::function_with(volatility, step, label, arrow_type(sql_type, form), move |args| match forms {
+        Forms::PassThrough => compute(args),
+        _ => Daily::apply(daily.as_ref(), args, &|args| to_form(sql_type, &compute(args)?, form)),
+    })
 }
 
 fn cast(value: Lowered, to: SqlType, mode: CastMode, formats: &Arc<TextFormats>) -> Result<Lowered> {
@@ -232,14 +245,25 @@ fn cast(value: Lowered, to: SqlType, mode: CastMode, formats: &Arc<TextFormats>)
         }
         _ => to.safe_form(),
     };
+    let function =
+        cast_function(from, (to, form), mode, Arc::clone(formats), Days::of(std::slice::from_ref(&value)));
+    Ok(Lowered::new(function.call(vec![value.expr]), to, form))
+}
+
+pub(super) fn cast_function(
+    from: SqlType,
+    (to, form): (SqlType, Form),
+    mode: CastMode,
+    formats: Arc<TextFormats>,
+    days: Option<Days>,
+) -> ScalarUDF {
     // Functions such as TO_DATE cast under formats of their own.
-    let label = format!("cast {from} to {to} {mode:?} {:x}", digest(formats));
-    let formats = Arc::clone(formats);
-    let daily = Daily::of(std::slice::from_ref(&value));
-    let compute = move |args: &[ArrayRef]| {
+    let label = format!("cast {from} to {to} {mode:?} {:x}", digest(&formats));
+    let step = Step::Cast { from, to, form, mode, formats: Arc::clone(&formats), days: days.clone() };
+    let daily = days.map(Daily::over);
+    udf::function(step, label, arrow_type(to, form), move |args| {
         Daily::apply(daily.as_ref(), args, &|args| cast_array(&args[0], from, to, form, &formats, mode))
-    };
-    Ok(Lowered::new(udf::call(label, vec![value.expr], arrow_type(to, form), compute), to, form))
+    })
 }
 
 fn digest(formats: &TextFormats) -> u128 {

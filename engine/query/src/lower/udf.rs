@@ -12,29 +12,32 @@ use datafusion::logical_expr::{
 };
 use moulin_types::Result;
 
+use super::step::Step;
 use crate::error::into_datafusion;
 use crate::tree::Draw;
 
-/// A call of `compute`. DataFusion merges calls with equal labels, arguments and result types.
-pub(super) fn call(
+type Compute = dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync;
+
+/// DataFusion merges calls with equal labels, arguments and result types.
+pub(super) fn function(
+    step: Step,
     label: impl Into<String>,
-    args: Vec<Expr>,
     result: DataType,
     compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
-) -> Expr {
-    call_with(Volatility::Immutable, label, args, result, compute)
+) -> ScalarUDF {
+    function_with(Volatility::Immutable, Some(step), label, result, compute)
 }
 
-pub(super) fn call_with(
+pub(super) fn function_with(
     volatility: Volatility,
+    step: Option<Step>,
     label: impl Into<String>,
-    args: Vec<Expr>,
     result: DataType,
     compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
-) -> Expr {
+) -> ScalarUDF {
     let signature = Signature::variadic_any(volatility);
-    let compute = move |args: &[ArrayRef], _| compute(args);
-    ScalarUDF::from(Udf { label: label.into(), signature, result, compute }).call(args)
+    let compute = Box::new(move |args: &[ArrayRef], _| compute(args));
+    ScalarUDF::from(Udf { label: label.into(), signature, result, compute, step })
 }
 
 /// Volatile, so that DataFusion neither folds it into a constant nor evaluates it twice for a row.
@@ -42,37 +45,39 @@ pub(super) fn next_value(draw: &Draw) -> Expr {
     let (label, source) = (format!("draw {}", draw.occurrence.0), Arc::clone(&draw.source));
     let compute = move |_: &[ArrayRef], rows| Ok(Arc::new(Int64Array::from(source(rows)?)) as ArrayRef);
     let signature = Signature::nullary(Volatility::Volatile);
-    ScalarUDF::from(Udf { label, signature, result: DataType::Int64, compute }).call(Vec::new())
+    ScalarUDF::from(Udf { label, signature, result: DataType::Int64, compute: Box::new(compute), step: None })
+        .call(Vec::new())
 }
 
-struct Udf<F> {
+pub(super) struct Udf {
     label: String,
     signature: Signature,
     result: DataType,
-    compute: F,
+    compute: Box<Compute>,
+    pub step: Option<Step>,
 }
 
-impl<F> fmt::Debug for Udf<F> {
+impl fmt::Debug for Udf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.label)
     }
 }
 
-impl<F> PartialEq for Udf<F> {
+impl PartialEq for Udf {
     fn eq(&self, other: &Self) -> bool {
         self.label == other.label && self.result == other.result
     }
 }
 
-impl<F> Eq for Udf<F> {}
+impl Eq for Udf {}
 
-impl<F> Hash for Udf<F> {
+impl Hash for Udf {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.label.hash(state);
     }
 }
 
-impl<F: Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync + 'static> ScalarUDFImpl for Udf<F> {
+impl ScalarUDFImpl for Udf {
     fn name(&self) -> &str {
         &self.label
     }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, cast, lit};
+use datafusion::logical_expr::{Expr, ScalarUDF, cast, lit};
 use moulin_types::decimal::pow10;
 use moulin_types::form::{WIDE, to_form};
 use moulin_types::{ColumnBuilder, Form, Result, SqlType, TextFormats, Value};
 
+use super::step::Step;
 use super::udf;
 use crate::error::from_datafusion;
 use crate::tree::Collated;
@@ -84,6 +86,11 @@ pub(crate) fn arrow_type(sql_type: SqlType, form: Form) -> DataType {
     if sql_type == SqlType::Null { DataType::Boolean } else { sql_type.arrow_type(form) }
 }
 
+pub(super) fn conversion_to(sql_type: SqlType, form: Form) -> ScalarUDF {
+    let convert = move |args: &[ArrayRef]| to_form(sql_type, &args[0], form);
+    udf::function(Step::ToForm(sql_type, form), "to_form", arrow_type(sql_type, form), convert)
+}
+
 pub(super) fn scale_of(sql_type: SqlType) -> u8 {
     if let SqlType::Number { scale, .. } = sql_type { scale } else { 0 }
 }
@@ -120,10 +127,6 @@ impl Lowered {
         }
     }
 
-    pub(super) fn arrow_type(&self) -> DataType {
-        arrow_type(self.sql_type, self.form)
-    }
-
     /// A number is cast, which DataFusion sees through when it prunes.
     pub(super) fn widen(self) -> Self {
         match (self.sql_type, self.form) {
@@ -140,8 +143,7 @@ impl Lowered {
         if self.form == Form::Wide || !sql_type.has_two_forms() {
             return self;
         }
-        let expr =
-            udf::call("widen", vec![self.expr], WIDE, move |args| to_form(sql_type, &args[0], Form::Wide));
+        let expr = conversion_to(sql_type, Form::Wide).call(vec![self.expr]);
         Self { expr, form: Form::Wide, ..self }
     }
 

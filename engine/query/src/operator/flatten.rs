@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use moulin_types::variant::{Variant, VariantColumn};
 use moulin_types::{ColumnBuilder, SqlType, TextFormats};
 
-use super::{Algorithm, Batches, Layout, Task};
+use super::{Algorithm, Batches, Layout, Portable, Task};
 use crate::tree::{Flatten, FlattenColumn};
 
 pub(crate) struct Flattener {
@@ -85,6 +85,11 @@ impl Algorithm for Flattener {
 
     fn layout(&self) -> Layout {
         Layout::Rowwise
+    }
+
+    fn portable(&self) -> Option<Portable> {
+        let numbers_rows = self.columns.contains(&FlattenColumn::Seq);
+        (!numbers_rows).then(|| Portable::Flatten(self.options.clone(), self.columns.clone()))
     }
 
     fn run(self: Arc<Self>, task: Task) -> Result<Batches> {

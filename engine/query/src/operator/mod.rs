@@ -7,6 +7,7 @@ mod flatten;
 mod frame;
 mod node;
 mod numbering;
+mod portable;
 mod positional;
 mod shared;
 mod sliding;
@@ -26,8 +27,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 pub(crate) use flatten::{Flattener, variants};
-pub(crate) use node::{Operator, OperatorPlanner};
+pub(crate) use node::{Operator, OperatorExec, OperatorPlanner};
 pub(crate) use numbering::{Chance, RowCounter, TimeLimit};
+pub(crate) use portable::Portable;
 pub(crate) use shared::Shared;
 pub(crate) use window::{Computation, WindowCall, Windows};
 
@@ -38,6 +40,11 @@ pub(crate) trait Algorithm: Send + Sync + 'static {
     fn name(&self) -> &'static str;
 
     fn layout(&self) -> Layout;
+
+    /// `None` if it cannot run on an executor.
+    fn portable(&self) -> Option<Portable> {
+        None
+    }
 
     /// Produces one stream of the output.
     fn run(self: Arc<Self>, task: Task) -> Result<Batches>;

@@ -32,8 +32,9 @@ use datafusion::physical_plan::{
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::TryStreamExt;
 
-use super::{Algorithm, Layout, Task};
+use super::{Algorithm, Layout, Portable, Task};
 use crate::barrier::{Barrier, BarrierExec};
+use crate::error::into_datafusion;
 
 /// What stays the same while optimisers change the input.
 struct Call {
@@ -161,7 +162,7 @@ impl ExtensionPlanner for OperatorPlanner {
 }
 
 #[derive(Debug)]
-struct OperatorExec {
+pub(crate) struct OperatorExec {
     call: Arc<Call>,
     input: Arc<dyn ExecutionPlan>,
     args: Vec<usize>,
@@ -169,7 +170,22 @@ struct OperatorExec {
     metrics: ExecutionPlanMetricsSet,
 }
 
+/// An algorithm, the names of its arguments, and the columns that it adds.
+type Parts = (Portable, Vec<String>, Vec<FieldRef>);
+
 impl OperatorExec {
+    pub fn parts(&self) -> Option<Parts> {
+        Some((self.call.algorithm.portable()?, self.call.args.clone(), self.call.added.clone()))
+    }
+
+    pub fn from_parts(
+        (algorithm, args, added): Parts,
+        input: Arc<dyn ExecutionPlan>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let algorithm = algorithm.algorithm().map_err(into_datafusion)?;
+        Self::over(Arc::new(Call { algorithm, args, added }), input)
+    }
+
     fn over(call: Arc<Call>, input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         let given = input.schema();
         let args = call.args.iter().map(|name| given.index_of(name)).collect::<Result<_, _>>()?;

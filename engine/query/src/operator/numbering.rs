@@ -9,6 +9,7 @@ use datafusion::error::Result;
 use futures::StreamExt;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::portable::{Portable, directions};
 use super::{Algorithm, Batches, Layout, Task};
 
 /// Adds a column that is computed from each row's position in its stream, from 1.
@@ -36,6 +37,10 @@ impl Algorithm for RowCounter {
 
     fn layout(&self) -> Layout {
         Layout::Partitioned { keys: 0, order: self.0.clone() }
+    }
+
+    fn portable(&self) -> Option<Portable> {
+        Some(Portable::RowCounter(directions(&self.0)))
     }
 
     fn run(self: Arc<Self>, task: Task) -> Result<Batches> {

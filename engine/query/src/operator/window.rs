@@ -11,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::AggregateUDF;
 
 use super::frame::{Partitions, runs};
+use super::portable::{Portable, PortableCall, directions};
 use super::{Algorithm, Batches, Layout, Task, bytes_of, positional, sliding};
 use crate::tree::{Frame, Positional};
 
@@ -89,6 +90,11 @@ impl Algorithm for Windows {
 
     fn layout(&self) -> Layout {
         Layout::Partitioned { keys: self.partition_keys, order: self.order.clone() }
+    }
+
+    fn portable(&self) -> Option<Portable> {
+        let calls = self.calls.iter().map(PortableCall::of).collect::<Option<_>>()?;
+        Some(Portable::Windows { partition_keys: self.partition_keys, order: directions(&self.order), calls })
     }
 
     fn run(self: Arc<Self>, task: Task) -> Result<Batches> {

@@ -84,8 +84,11 @@ impl QueryPlanner for Planner {
         let mut state = state.clone();
         let options = state.config_mut().options_mut();
         let threads = options.execution.target_partitions as f64;
-        options.optimizer.repartition_joins =
-            !options.optimizer.prefer_hash_join || order.largest_build * threads > SHARED_BUILD_ROWS_MAX;
+        // Threads that share no memory get no filters from each other either.
+        let is_spread = !options.optimizer.enable_dynamic_filter_pushdown;
+        options.optimizer.repartition_joins = is_spread
+            || !options.optimizer.prefer_hash_join
+            || order.largest_build * threads > SHARED_BUILD_ROWS_MAX;
         planner.create_physical_plan(&plan, &state).await
     }
 }

@@ -8,7 +8,7 @@ use arrow::array::{BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_plan::metrics::Count;
-use moulin_storage::partition::{Picked, Picks, WantedColumn};
+use moulin_storage::partition::{PartitionFiles, Picked, Picks, WantedColumn};
 use moulin_storage::{RowReader, Store};
 use moulin_types::variant::PathStep;
 use moulin_types::{Result, Value};
@@ -23,9 +23,17 @@ const JOINED_BYTES_MAX: usize = 4 << 20;
 /// reach its limit.
 const SEEN_ROWS_MAX: usize = 1 << 18;
 
+/// Where the partitions are.
+#[derive(Clone)]
+pub(super) enum Shelf {
+    Store(Arc<Store>),
+    /// An executor has no catalog, so each small partition comes with its bytes.
+    Files(Arc<PartitionFiles>),
+}
+
 /// Reads partitions one after another. It blocks on the local disk, as the query threads may.
 pub(super) struct Batches {
-    pub store: Arc<Store>,
+    pub shelf: Shelf,
     pub schema: SchemaRef,
     pub columns: Vec<(WantedColumn, Value)>,
     pub paths: Vec<Vec<PathStep>>,
@@ -109,9 +117,11 @@ impl Batches {
             self.partitions_scanned.add(1);
             self.bytes_scanned.add(partition.bytes as usize);
         }
-        let data = self.store.partition_data(&partition)?;
-        let mut reader =
-            RowReader::open(self.store.files(), (&partition, &data), &self.columns, self.batch_rows)?;
+        let (files, data) = match &self.shelf {
+            Shelf::Store(store) => (store.files(), store.partition_data(&partition)?),
+            Shelf::Files(files) => (files, partition.detached_data()?),
+        };
+        let mut reader = RowReader::open(files, (&partition, &data), &self.columns, self.batch_rows)?;
         reader.stored.confine(rows);
         reader.stored.follow(self.paths.clone());
         let sieve = self.sieve.as_mut().filter(|_| partition.rows >= SIFTED_ROWS_MIN);

@@ -26,40 +26,39 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use moulin_storage::{Store, TableSnapshot};
+use moulin_storage::TableSnapshot;
 use moulin_types::Value;
 
-use super::batches::Batches;
+use super::batches::{Batches, Shelf};
 use super::sieve::Sieve;
 use super::spec::{ScanSpec, Slice};
 
 #[derive(Clone)]
 pub(super) struct ScanExec {
-    store: Arc<Store>,
-    spec: Arc<ScanSpec>,
+    pub shelf: Shelf,
+    pub spec: Arc<ScanSpec>,
     /// Some of the conditions that operators above will apply.
     pub filters: Vec<Arc<dyn PhysicalExpr>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
+pub(super) fn properties(spec: &ScanSpec, streams: Partitioning) -> Arc<PlanProperties> {
+    let fields = spec.columns.iter();
+    let fields = fields.map(|(name, column)| Field::new(name, column.sql_type.arrow_type(column.form), true));
+    let known = EquivalenceProperties::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+    let properties = PlanProperties::new(known, streams, EmissionType::Incremental, Boundedness::Bounded);
+    Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative))
+}
+
 impl ScanExec {
-    pub fn new(store: Arc<Store>, spec: ScanSpec) -> Self {
-        let fields = spec.columns.iter();
-        let fields =
-            fields.map(|(name, column)| Field::new(name, column.sql_type.arrow_type(column.form), true));
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(Arc::new(Schema::new(fields.collect::<Vec<_>>()))),
-            Partitioning::UnknownPartitioning(spec.streams.len()),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
+    pub fn new(shelf: Shelf, spec: ScanSpec) -> Self {
         Self {
-            store,
+            shelf,
+            properties: properties(&spec, Partitioning::UnknownPartitioning(spec.streams.len())),
             spec: Arc::new(spec),
             filters: Vec::new(),
             metrics: ExecutionPlanMetricsSet::new(),
-            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
         }
     }
 
@@ -154,7 +153,7 @@ impl ExecutionPlan for ScanExec {
             self.spec.columns.iter().map(|&(_, column)| column).zip(initial_values).collect();
         let counter = |name| MetricBuilder::new(&self.metrics).counter(name, stream);
         let mut batches = Batches {
-            store: self.store.clone(),
+            shelf: self.shelf.clone(),
             schema: self.schema(),
             sieve: Sieve::new(
                 &self.filters,

@@ -12,6 +12,7 @@ mod limits;
 mod mesh;
 mod pages;
 mod prune;
+mod shipped;
 mod sieve;
 mod source;
 mod spec;
@@ -31,10 +32,12 @@ use moulin_storage::{Column, Partition, Store, TableSnapshot};
 use moulin_types::variant::PathStep;
 use moulin_types::{Form, SqlType, TimestampKind, Value};
 
+use batches::Shelf;
 use exec::ScanExec;
 pub(crate) use fingerprint::fingerprint;
 pub(crate) use join_keys::share_join_keys;
 pub(crate) use limits::stop_filters_at_limits;
+pub(crate) use shipped::{ShippedScan, bytes_read};
 pub(crate) use source::{SourceScan, conform};
 use spec::ScanSpec;
 pub(crate) use summary::AnswerFromStatistics;
@@ -162,7 +165,7 @@ impl TableProvider for TableScan {
             |&index: &usize| self.snapshot.schema.columns[index].initial.clone().unwrap_or(Value::Null);
         spec.initial_values = indices.iter().map(initial).collect();
         spec.paths = indices.iter().map(|&index| self.paths[index].clone()).collect();
-        Ok(Arc::new(ScanExec::new(self.store.clone(), spec).of_table(&self.snapshot)))
+        Ok(Arc::new(ScanExec::new(Shelf::Store(self.store.clone()), spec).of_table(&self.snapshot)))
     }
 }
 

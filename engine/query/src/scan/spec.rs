@@ -61,6 +61,16 @@ impl ScanSpec {
         Self { columns, initial_values: Vec::new(), paths: Vec::new(), streams }
     }
 
+    pub fn with_streams(&self, streams: Vec<Vec<Slice>>) -> Self {
+        let Self { columns, initial_values, paths, .. } = self;
+        Self {
+            columns: columns.clone(),
+            initial_values: initial_values.clone(),
+            paths: paths.clone(),
+            streams,
+        }
+    }
+
     pub fn partitions(&self) -> impl Iterator<Item = &Partition> {
         self.streams.iter().flatten().filter(|slice| slice.rows.start == 0).map(|slice| &slice.partition)
     }

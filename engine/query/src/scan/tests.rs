@@ -249,7 +249,8 @@ async fn a_spec_survives_serialisation() {
     let partitions: Vec<_> = scan.snapshot.partitions.iter().collect();
     let sent =
         serde_json::to_string(&ScanSpec::new(vec![("c0".into(), scan.wanted(0))], &partitions, 1)).unwrap();
-    let plan = Arc::new(ScanExec::new(table.store.clone(), serde_json::from_str(&sent).unwrap()));
+    let plan =
+        Arc::new(ScanExec::new(Shelf::Store(table.store.clone()), serde_json::from_str(&sent).unwrap()));
     let batches = datafusion::physical_plan::collect(plan, context(1).task_ctx()).await.unwrap();
     assert_eq!(concat_batches(&scan.schema, &batches).unwrap(), select(scan, lit(true)).await.unwrap());
 }

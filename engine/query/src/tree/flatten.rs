@@ -2,8 +2,9 @@
 
 use moulin_types::SqlType;
 use moulin_types::variant::PathStep;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Flatten {
     pub path: Vec<PathStep>,
     pub path_text: String,
@@ -26,7 +27,7 @@ impl Default for Flatten {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum FlattenColumn {
     Seq,
     Key,

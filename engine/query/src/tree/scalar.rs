@@ -9,8 +9,9 @@ use datafusion::logical_expr::Operator;
 use moulin_kernels::{Collation, ResultForm, Source};
 use moulin_types::cast::CastMode;
 use moulin_types::{Result, SqlType, TextFormats, Value};
+use serde::{Deserialize, Serialize};
 
-use super::{Relation, Window};
+use super::{FoldRecipe, Recipe, Relation, Window};
 
 /// Names one column within a statement, however far from its source it is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -89,7 +90,7 @@ pub(crate) enum Op {
     Subquery(Rc<Subquery>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Arithmetic {
     Add,
     Subtract,
@@ -115,6 +116,7 @@ pub(crate) struct Fold {
     /// Must tell apart any two that give different results for the same arrays.
     pub label: String,
     pub fold: moulin_kernels::Fold,
+    pub recipe: Arc<FoldRecipe>,
 }
 
 /// One NEXTVAL or RANDOM of a statement, which gives each row a new value.
@@ -164,6 +166,8 @@ pub(crate) struct Kernel {
     pub label: String,
     pub forms: Forms,
     pub compute: Arc<Compute>,
+    /// Without one, it runs only in this process.
+    pub recipe: Option<Arc<Recipe>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -184,7 +188,11 @@ impl Kernel {
         forms: Forms,
         compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Self {
-        Self { label: label.into(), forms, compute: Arc::new(compute) }
+        Self { label: label.into(), forms, compute: Arc::new(compute), recipe: None }
+    }
+
+    pub fn made_by(self, recipe: Recipe) -> Self {
+        Self { recipe: Some(Arc::new(recipe)), ..self }
     }
 }
 

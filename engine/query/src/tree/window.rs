@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use arrow::compute::SortOptions;
 use moulin_types::SqlType;
+use serde::{Deserialize, Serialize};
 
 use super::{Op, Scalar, SortKey};
 
@@ -27,7 +28,7 @@ pub(crate) enum WindowFunction {
 }
 
 /// A function that only counts rows or picks one.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Positional {
     RowNumber,
     Rank,
@@ -46,13 +47,13 @@ pub(crate) enum Positional {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Frame {
     pub start: Bound,
     pub end: Bound,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Bound {
     Unbounded,
     /// So many rows after the current one.
