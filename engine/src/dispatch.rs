@@ -46,8 +46,8 @@ pub(crate) async fn execute(context: &StatementContext, statement: &Statement) -
 }
 
 async fn run(context: &StatementContext, statement: &Statement) -> Result<Outcome> {
-    let for_external = as_external(context, statement).await?;
-    let statement = for_external.as_ref().unwrap_or(statement);
+    let of_own_kind = as_own_kind(context, statement).await?;
+    let statement = of_own_kind.as_ref().unwrap_or(statement);
     let own = statement.clone();
     if let Some(outcome) = context.blocking(move |context| run_built_in(context, own)).await? {
         return Ok(outcome);
@@ -60,20 +60,22 @@ async fn run(context: &StatementContext, statement: &Statement) -> Result<Outcom
     Err(Error::unsupported(&context.action))
 }
 
-/// DROP TABLE also serves for an external table.
-async fn as_external(context: &StatementContext, statement: &Statement) -> Result<Option<Statement>> {
-    let kind = ObjectType::ExternalTable;
-    let (name, external) = match statement {
-        Statement::Drop(drop) if drop.kind == ObjectType::Table => {
-            (drop.name.clone(), Statement::Drop(DropObject { kind, ..drop.clone() }))
-        }
-        _ => return Ok(None),
+/// DROP TABLE also serves for the other kinds that SHOW TABLES lists.
+async fn as_own_kind(context: &StatementContext, statement: &Statement) -> Result<Option<Statement>> {
+    let Statement::Drop(drop @ DropObject { kind: ObjectType::Table, .. }) = statement else {
+        return Ok(None);
     };
-    context
-        .blocking(move |context| {
-            Ok(context.resolve(ObjectKind::ExternalTable, &name).is_ok().then_some(external))
-        })
-        .await
+    let drop = drop.clone();
+    let own = context.blocking(move |context| {
+        let found = context.store().read(|reader| context.find_relation(reader, &drop.name));
+        let kind = match found.ok().flatten().map(|found| found.kind) {
+            Some(ObjectKind::ExternalTable) => ObjectType::ExternalTable,
+            Some(ObjectKind::DynamicTable) => ObjectType::DynamicTable,
+            _ => return Ok(None),
+        };
+        Ok(Some(Statement::Drop(DropObject { kind, ..drop })))
+    });
+    own.await
 }
 
 fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Option<Outcome>> {

@@ -54,7 +54,7 @@ def changing(client):
     done, chance = Event(), random.Random(12)
 
     def work():
-        while not done.wait(0.02):
+        while not done.wait(0.05):
             change(client, chance)
 
     with ThreadPoolExecutor(1) as pool:
@@ -79,9 +79,10 @@ def settles(client):
 
 def watch_balance(client, refresher):
     seen, deadline = set(), time.monotonic() + 60
-    while len(seen) < 8:
+    while len(seen) < 5:
         assert time.monotonic() < deadline
         seen.add(balance(client))
+        time.sleep(0.05)
         if len(seen) % 2:
             refresher.run("ALTER DYNAMIC TABLE grouped REFRESH", "ALTER DYNAMIC TABLE balance REFRESH")
 

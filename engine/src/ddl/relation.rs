@@ -51,7 +51,7 @@ impl StatementContext {
         })
     }
 
-    /// The kind for ALTER TABLE, which serves for derived tables too.
+    /// The kind for a statement about a table that serves for derived tables too.
     pub(crate) fn stored_kind(&self, reader: &Reader, name: &ObjectName) -> Result<ObjectKind> {
         let found = self.find_relation(reader, name)?.map(|found| found.kind);
         Ok(found.filter(|kind| kind.has_rows()).unwrap_or(ObjectKind::Table))

@@ -130,7 +130,12 @@ pub(crate) fn create(
             (define_all(context, &columns)?, Vec::new())
         }
         TableDefinition::Like(name) => context.store().read(|reader| {
-            let table = context.resolve_in_for(reader, Privilege::Select, ObjectKind::Table, name)?;
+            let table = context.resolve_in_for(
+                reader,
+                Privilege::Select,
+                context.stored_kind(reader, name)?,
+                name,
+            )?;
             let TableProperties { columns, keys, cluster_by, .. } = table.definition()?;
             (properties.keys, properties.cluster_by, model) = (keys, cluster_by, Some(table.id));
             let copies = columns.into_iter().map(|column| NewColumn::like(reader, table.id, column));

@@ -91,15 +91,39 @@ impl Order {
     }
 
     pub async fn run(&self) -> Result<Pass> {
-        let mut attempts = 1;
+        let (mut attempts, mut first_version) = (1, None);
         loop {
-            let pass = self.attempt().await?;
+            let mut pass = self.attempt().await?;
             let mut errors = pass.results.values().filter_map(|result| result.as_ref().err());
             if attempts == ATTEMPTS_MAX || !errors.any(|error| error.code() == ErrorCode::Conflict) {
                 return Ok(pass);
             }
+            let wanted = *first_version.get_or_insert(pass.data.version);
+            if let Some(results) = self.blocking(move |order| order.done_by_another(wanted)).await? {
+                pass.results = results;
+                return Ok(pass);
+            }
             attempts += 1;
         }
+    }
+
+    /// The roots, if one pass of another node's has brought them to this version or past it. Without this, a busy
+    /// scheduler there could overtake a statement again and again. A new table needs its own pass, to read along with it.
+    fn done_by_another(&self, version: u64) -> Result<Option<HashMap<ObjectId, Result<Reached>>>> {
+        let reader = self.engine.store().begin_read()?;
+        let (mut results, mut common) = (HashMap::new(), None);
+        for &root in self.roots.iter() {
+            let contents = reader.refresh_state(root)?.contents.filter(|contents| {
+                contents.data_version >= version
+                    && contents.data_version == *common.get_or_insert(contents.data_version)
+            });
+            let Some(contents) = contents.filter(|_| self.trigger != RefreshTrigger::Creation) else {
+                return Ok(None);
+            };
+            results
+                .insert(root, Ok(Reached { version: contents.version, refresh: reader.last_refresh(root)? }));
+        }
+        Ok(Some(results))
     }
 
     async fn attempt(&self) -> Result<Pass> {

@@ -31,10 +31,14 @@ pub(crate) fn open(context: &StatementContext, reader: &Reader, object: Object) 
         return Err(Error::compilation(ErrorCode::BrokenView, message));
     }
     let view = view_of(&derived)?;
+    // A policy may be part of another table's refresh, which must know the view's own sources.
+    if context.is_in_policy {
+        return Ok(Table::View(view));
+    }
     // Whatever has gone wrong, the query itself tells of it in the proper way, or does without.
-    match context.acts().then(|| current_rows(context, reader, &derived, &view)) {
-        Some(Ok(Some(rows))) => Ok(Table::Stored(rows)),
-        Some(Err(error)) if error.code() == ErrorCode::Cancelled => Err(error),
+    match current_rows(context, reader, &derived, &view) {
+        Ok(Some(rows)) => Ok(Table::Stored(rows)),
+        Err(error) if error.code() == ErrorCode::Cancelled => Err(error),
         _ => Ok(Table::View(view)),
     }
 }
@@ -101,6 +105,9 @@ fn current_rows(
     let can_run = tokio::runtime::Handle::try_current().is_ok();
     if !can_run || derived.state.pause.is_some() || derived.recipe.properties.full_reason.is_some() {
         return Ok(None);
+    }
+    if !context.acts() {
+        return reader.snapshot(view.id).map(Some);
     }
     context.compute.note_rows();
     let (_turn, schema) = (context.take_turn_at_once()?, derived.object.definition()?);

@@ -118,7 +118,7 @@ impl Step {
             return Err(overtaken());
         }
         if pause.is_some() && *trigger == RefreshTrigger::Scheduled {
-            return Err(Error::invalid("It is suspended."));
+            return Err(Error::cancelled());
         }
         let (mut from, seen) =
             (derived.progress(reader)?, contents.as_ref().map(|contents| contents.version));
@@ -156,13 +156,15 @@ impl Step {
         Ok(Need::Refresh(Box::new(job), seen))
     }
 
-    /// Another table's own error is for those who monitor that table. Fails if the pass is to start again.
+    /// Another table's own error is for those who monitor that table. Fails if the pass is to start again, or was
+    /// called off.
     fn upstream_error(&self) -> Result<Option<Error>> {
         let mut errors = self.upstream.values().filter_map(|result| result.as_ref().err());
-        if errors.clone().any(|error| error.code() == ErrorCode::Conflict) {
-            return Err(overtaken());
+        match errors.clone().find(|error| matches!(error.code(), ErrorCode::Conflict | ErrorCode::Cancelled))
+        {
+            Some(no_failure) => Err(no_failure.clone()),
+            None => Ok(errors.next().map(upstream_failed)),
         }
-        Ok(errors.next().map(upstream_failed))
     }
 
     async fn refresh(&self, job: Job, seen: Option<u64>) -> Result<Reached> {
