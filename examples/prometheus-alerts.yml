@@ -65,6 +65,14 @@ groups:
           summary: "Task {{ $labels.database }}.{{ $labels.schema }}.{{ $labels.task }} fails, or is suspended for failing."
           action: "moulin status"
 
+      - alert: MoulinRefreshFailing
+        expr: moulin_dynamic_table_failing == 1 or moulin_materialized_view_failing == 1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.database }}.{{ $labels.schema }}.{{ $labels.dynamic_table }}{{ $labels.materialized_view }} is not being refreshed."
+          action: "moulin status"
+
       - alert: MoulinTaskBehind
         expr: moulin_task_lag_seconds > 900 unless (moulin_task_paused == 1 or moulin_task_failing == 1)
         for: 5m

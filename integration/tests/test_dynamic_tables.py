@@ -10,6 +10,7 @@ import pytest
 
 from harness import eventually
 from harness.cluster import Cluster
+from harness.command import moulin
 
 pytestmark = pytest.mark.connector4
 
@@ -245,3 +246,40 @@ def test_a_refresh_runs_on_its_warehouse_and_is_metered(client, database):
         f" AND (name = '{warehouse}' OR database_name = '{database}') ORDER BY 1"
     )
     assert client.rows(metered) == sorted([("D",), (warehouse,)])
+
+
+def test_a_materialized_view_that_is_far_behind_is_current_wherever_it_is_read(client):
+    client.run(
+        "CREATE TABLE t (n INT, noise INT)",
+        "CREATE SECURE MATERIALIZED VIEW m AS SELECT * FROM t WHERE n % 2 = 0",
+        "CREATE VIEW over_m AS SELECT n FROM m",
+        "CREATE STREAM s ON VIEW over_m",
+        "CREATE TABLE kept (n INT)",
+    )
+    # So many scattered numbers need a file, which must last for as long as the read.
+    more = "SELECT ROW_NUMBER() OVER (ORDER BY 1), RANDOM() FROM TABLE(GENERATOR(ROWCOUNT => 40000))"
+    reads = [
+        "SELECT COUNT(DISTINCT noise) FROM m",
+        "INSERT INTO kept SELECT n FROM over_m",
+        "BEGIN LET c := (SELECT COUNT(noise) FROM m); RETURN c; END",
+        "SELECT COUNT(*) FROM s",
+    ]
+    for count, read in enumerate(reads, 1):
+        client.run(f"INSERT INTO t {more}")
+        assert int(client.value(read)) == 20000 * count
+
+
+def test_a_dropped_schema_comes_back_refreshing_and_at_last_leaves_nothing(binary, start_server):
+    server = start_server()
+    with server.connect() as client:
+        client.run("CREATE TRANSIENT DATABASE d", *DIAMOND, "CREATE MATERIALIZED VIEW m AS SELECT * FROM t")
+        client.run(
+            "DROP SCHEMA public", "UNDROP SCHEMA public", "USE SCHEMA public", "INSERT INTO t VALUES (1, 5)"
+        )
+        settles(client)
+        assert client.value("SELECT SUM(n) FROM m") == 5
+        stored = "SELECT COUNT(*) FROM snowflake.account_usage.table_storage_metrics"
+        assert client.value(f"{stored} WHERE table_schema <> 'PUBLIC'") == 0
+        moulin(binary, "check", "--data", server.data_dir)
+        client.run("ALTER DATABASE d SET DATA_RETENTION_TIME_IN_DAYS = 0", "DROP DATABASE d")
+        eventually(lambda: (client.run("ALTER STORAGE RECLAIM"), client.value(stored)), (None, 0))

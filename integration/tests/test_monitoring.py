@@ -65,6 +65,8 @@ def test_metrics_count_what_happened_and_are_those_of_the_rules_and_the_manual(s
         "CREATE TASK good SCHEDULE = '600 minutes' AS SELECT 1",
         "ALTER TASK good RESUME",
         "CREATE TASK bad AS SELECT 1 / 0",
+        "CREATE DYNAMIC TABLE waiting TARGET_LAG = DOWNSTREAM WAREHOUSE = compute_wh AS SELECT n FROM t",
+        "CREATE MATERIALIZED VIEW negative AS SELECT n FROM t WHERE n < 0",
         'CREATE TASK "{}" AS SELECT 1'.format(odd.replace('"', '""')),
     )
     page = Page(server, token)
@@ -90,6 +92,7 @@ def test_metrics_count_what_happened_and_are_those_of_the_rules_and_the_manual(s
     expected |= {"copy_rows_loaded_total": 3, "copy_bytes_loaded_total": 6, "stream_backlog": 3}
     assert {name: page.value(name) for name in expected} == expected
     assert page.value("commit_seconds_bucket", le="+Inf") == page.value("commit_seconds_count") > 10
+    assert page.value("dynamic_table_lag_seconds", dynamic_table="WAITING") > 0
     assert page.value("stream_lag_seconds") > page.value("pipe_lag_seconds") >= 0
 
     names = {name for name, _, _ in page.samples}
@@ -123,6 +126,7 @@ INCIDENTS = {
         "moulin_pipe_backlog": 5,
     },
     "MoulinPipeRejecting": {"moulin_pipe_errors_total": "0+1", "moulin_pipe_loads_failed_total": "0+1"},
+    "MoulinRefreshFailing": {"moulin_dynamic_table_failing": 1},
     "MoulinTaskFailing": {"moulin_task_failing": 1, "moulin_task_lag_seconds": "0+60"},
     "MoulinTaskBehind": {"moulin_task_lag_seconds": "0+60"},
     "MoulinTaskLeftSuspended": {"moulin_task_paused": 1, "moulin_task_lag_seconds": "0+60"},
