@@ -1,4 +1,4 @@
-"""Refreshes a join with an aggregate after a change to 0.1% of TPC-H lineitem, against DuckDB computing it anew."""
+"""Refreshes a join with an aggregate after 0.1% of TPC-H lineitem has changed. DuckDB computes it anew."""
 
 import contextlib
 import statistics
@@ -17,10 +17,12 @@ REPEATS = 7
 CHANGED_SHARE = 1000
 TOTALS = "COUNT(*) AS lines, SUM(l_extendedprice * (1 - l_discount)) AS revenue, AVG(l_quantity) AS quantity"
 JOINED = "lineitem JOIN orders ON l_orderkey = o_orderkey"
+CUSTOMERS = "customer ON o_custkey = c_custkey"
+REFRESHED = "TARGET_LAG = DOWNSTREAM WAREHOUSE = compute_wh"
 # The change touches every group of the first two, and few of the third's.
 QUERIES = {
     "by priority and mode": f"SELECT o_orderpriority, l_shipmode, {TOTALS} FROM {JOINED} GROUP BY ALL",
-    "by nation": f"SELECT c_nationkey, {TOTALS} FROM {JOINED} JOIN customer ON o_custkey = c_custkey GROUP BY ALL",
+    "by nation": f"SELECT c_nationkey, {TOTALS} FROM {JOINED} JOIN {CUSTOMERS} GROUP BY ALL",
     "by customer": f"SELECT o_custkey, {TOTALS} FROM {JOINED} GROUP BY ALL",
 }
 ACTIONS = "SELECT DISTINCT refresh_action FROM TABLE(information_schema.dynamic_table_refresh_history())"
@@ -35,7 +37,7 @@ def changes(last_key: int, number: int) -> Iterator[tuple[str, list[str]]]:
     yield (
         "lines updated and deleted",
         [
-            f"UPDATE lineitem SET l_quantity = l_quantity + 1, l_extendedprice = l_extendedprice + 1 WHERE {updated}",
+            f"UPDATE lineitem SET l_quantity = l_quantity + 1, l_discount = l_discount + .01 WHERE {updated}",
             f"DELETE FROM lineitem WHERE {deleted}",
         ],
     )
@@ -65,9 +67,7 @@ def report(binary: Path, work: Path, scale: float) -> None:
             duck.execute(f"DROP VIEW {file.stem}; CREATE TABLE {file.stem} AS FROM '{file}'")
         tables = {name: f"totals_{number}" for number, name in enumerate(QUERIES)}
         for name, table in tables.items():
-            client.run(
-                f"CREATE DYNAMIC TABLE {table} TARGET_LAG = DOWNSTREAM WAREHOUSE = compute_wh AS {QUERIES[name]}"
-            )
+            client.run(f"CREATE DYNAMIC TABLE {table} {REFRESHED} AS {QUERIES[name]}")
         last_key = client.value("SELECT MAX(o_orderkey) FROM orders")
         # A connector would add a millisecond or two of its own.
         with contextlib.closing(PlainSession(server)) as session:
@@ -78,16 +78,22 @@ def report(binary: Path, work: Path, scale: float) -> None:
                     duck.execute(statement)
                 for name, table in tables.items():
                     ours = seconds(partial(session.run, f"ALTER DYNAMIC TABLE {table} REFRESH"))
-                    theirs = seconds(partial(duck.execute, f"CREATE OR REPLACE TABLE {table} AS {QUERIES[name]}"))
+                    theirs = seconds(
+                        partial(duck.execute, f"CREATE OR REPLACE TABLE {table} AS {QUERIES[name]}")
+                    )
                     times.setdefault((name, change), []).append((ours, theirs))
         for name, table in tables.items():
             everything = f"SELECT * FROM {table}"
-            if problem := difference(client.rows(everything), duck.execute(everything).fetchall(), ordered=False):
+            if problem := difference(
+                client.rows(everything), duck.execute(everything).fetchall(), ordered=False
+            ):
                 raise SystemExit(f"{name}: {problem}")
         if (actions := client.rows(f"{ACTIONS} WHERE refresh_trigger = 'MANUAL'")) != [("INCREMENTAL",)]:
             raise SystemExit(f"The refreshes were {actions}")
     print(f"\nTPC-H at scale {scale:g}, median of {REPEATS}, in milliseconds\n")
-    print("| Totals | Change | Moulin refreshes | DuckDB recomputes | Moulin's speed |\n|---|---|--:|--:|--:|")
+    print(
+        "| Totals | Change | Moulin refreshes | DuckDB recomputes | Moulin's speed |\n|---|---|--:|--:|--:|"
+    )
     for (name, change), runs in times.items():
         ours, theirs = map(statistics.median, zip(*runs, strict=True))
         print(f"| {name} | {change} | {ours * 1e3:.1f} | {theirs * 1e3:.0f} | {theirs / ours:.1f}x |")

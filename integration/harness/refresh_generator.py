@@ -1,8 +1,9 @@
 """Seeded queries that refresh incrementally, and changes to the tables that they read.
 
-Every relation has the same six columns, so any operator can take any other. Domains are small, so keys are often NULL
-or shared and rows often have twins. Where SQL leaves a choice, as between tied rows or two spellings of a key, the
-operator shows only what all choices agree on. Floats are quarters, whose sums are exact in any order.
+Every relation has the same six columns, so any operator can take any other. Domains are small, so keys are
+often NULL or shared and rows often have twins. Where SQL leaves a choice, as between tied rows or two
+spellings of a key, the operator shows only what all choices agree on. Floats are quarters, whose sums are
+exact in any order.
 """
 
 import random
@@ -38,7 +39,10 @@ NULLS = {
     "f": "NULL::FLOAT",
     "v": "NULL::VARIANT",
 }
-TOTALS = {"k": ["COUNT(*)", "COUNT(n)", "SUM(k)", "COUNT_IF(n > 0)"], "n": ["SUM(n)", "AVG(n)::NUMBER(38, 2)"]}
+TOTALS = {
+    "k": ["COUNT(*)", "COUNT(n)", "SUM(k)", "COUNT_IF(n > 0)"],
+    "n": ["SUM(n)", "AVG(n)::NUMBER(38, 2)"],
+}
 EXTREMES = {"k": ["MAX(k)"], "n": ["MIN(n)", "SUM(n)"], "s": ["MIN(s)", "MAX(s)"], "f": ["SUM(f)", "MAX(f)"]}
 OTHER_AGGREGATES = {
     "k": ["COUNT(DISTINCT c)", "COUNT(*)"],
@@ -161,7 +165,9 @@ class RefreshGenerator:
 
     def _distinct(self, rows: Callable[[], str]) -> str:
         keys = sorted(set(self._keys() + self._keys()))
-        return f"{_select(_one_spelling(keys), NULLS)} FROM (SELECT DISTINCT {', '.join(keys)} FROM {rows()}) r"
+        return (
+            f"{_select(_one_spelling(keys), NULLS)} FROM (SELECT DISTINCT {', '.join(keys)} FROM {rows()}) r"
+        )
 
     def _aggregate(self, rows: Callable[[], str]) -> str:
         keys = sorted(set(self._keys(least=0)))
@@ -184,7 +190,8 @@ class RefreshGenerator:
 
     def _qualify(self, rows: Callable[[], str]) -> str:
         if self.random.random() < 0.5:
-            return f"SELECT * FROM {rows()} QUALIFY ROW_NUMBER() OVER ({self._partition()} ORDER BY {TOTAL_ORDER}) = 1"
+            number = f"ROW_NUMBER() OVER ({self._partition()} ORDER BY {TOTAL_ORDER})"
+            return f"SELECT * FROM {rows()} QUALIFY {number} = 1"
         keys = self._keys()
         first = f"QUALIFY ROW_NUMBER() OVER (PARTITION BY {', '.join(keys)} ORDER BY n DESC) = 1"
         return f"{_select(_one_spelling([*keys, 'n']), NULLS)} FROM (SELECT * FROM {rows()} {first}) r"

@@ -7,12 +7,13 @@ import pytest
 
 pytestmark = pytest.mark.connector4
 
-LATEST = """SELECT refresh_action, statistics FROM TABLE(information_schema.dynamic_table_refresh_history(NAME => 'd'))
+LATEST = """SELECT refresh_action, statistics
+    FROM TABLE(information_schema.dynamic_table_refresh_history(NAME => 'd'))
     WHERE state = 'SUCCEEDED' ORDER BY refresh_end_time DESC LIMIT 1"""
 
 
-def create(client, query, options=""):
-    client.run(f"CREATE OR REPLACE DYNAMIC TABLE d TARGET_LAG = DOWNSTREAM WAREHOUSE = compute_wh {options} AS {query}")
+def create(client, query):
+    client.run(f"CREATE OR REPLACE DYNAMIC TABLE d TARGET_LAG = DOWNSTREAM WAREHOUSE = compute_wh AS {query}")
 
 
 def refresh(client, *changes):
@@ -36,7 +37,10 @@ def rows(client):
         ("SELECT TRANSFORM([k], x -> x < YEAR(CURRENT_DATE())) AS early FROM t", "current time"),
         ("SELECT COUNT(DISTINCT e.seq) AS n FROM t, LATERAL FLATTEN([k, k]) e", "SEQ"),
         ("SELECT k FROM t SAMPLE (10 ROWS)", "SAMPLE"),
-        ("WITH RECURSIVE r (k) AS (SELECT k FROM t UNION ALL SELECT k - 1 FROM r WHERE k > 0) SELECT k FROM r", "recursive"),
+        (
+            "WITH r (k) AS (SELECT k FROM t UNION ALL SELECT k - 1 FROM r WHERE k > 0) SELECT k FROM r",
+            "recursive",
+        ),
         ("SELECT k, (SELECT COUNT(*) FROM t u WHERE u.k < t.k) AS below FROM t", "correlated"),
     ],
 )
@@ -60,7 +64,9 @@ def test_only_a_query_that_can_change_by_itself_is_run_without_new_data(client):
 
 
 def test_a_tie_leaves_one_row_whichever_of_its_rows_goes(client):
-    client.run("CREATE TABLE t AS SELECT 1 AS k, 0 AS rank, SEQ4() AS id FROM TABLE(GENERATOR(ROWCOUNT => 6))")
+    client.run(
+        "CREATE TABLE t AS SELECT 1 AS k, 0 AS rank, SEQ4() AS id FROM TABLE(GENERATOR(ROWCOUNT => 6))"
+    )
     create(client, "SELECT id FROM t QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY rank) = 1")
     left = set(range(6))
     while left:
@@ -80,7 +86,9 @@ def test_a_tie_leaves_one_row_whichever_of_its_rows_goes(client):
         ("VARIANT", "PARSE_JSON('{\"a\": [1]}')", "PARSE_JSON('{\"a\": [1e0]}')"),
     ],
 )
-@pytest.mark.parametrize("query", ["SELECT x FROM t", "SELECT DISTINCT x FROM t", "SELECT MAX(x) AS x FROM t"])
+@pytest.mark.parametrize(
+    "query", ["SELECT x FROM t", "SELECT DISTINCT x FROM t", "SELECT MAX(x) AS x FROM t"]
+)
 def test_a_value_that_compares_as_equal_is_still_another_value(client, query, sql_type, old, new):
     client.run(f"CREATE TABLE t (x {sql_type})", f"INSERT INTO t SELECT {old}")
     create(client, query)
@@ -90,7 +98,9 @@ def test_a_value_that_compares_as_equal_is_still_another_value(client, query, sq
 
 def test_a_sum_of_floats_keeps_no_trace_of_a_deleted_value(client):
     client.run("CREATE TABLE t (k INT, f FLOAT)", "INSERT INTO t VALUES (1, 0.1), (1, 0.2), (2, 0.7)")
-    create(client, "SELECT total, COUNT(*) AS n FROM (SELECT SUM(f) AS total FROM t GROUP BY k) GROUP BY total")
+    create(
+        client, "SELECT total, COUNT(*) AS n FROM (SELECT SUM(f) AS total FROM t GROUP BY k) GROUP BY total"
+    )
     assert refresh(client, "INSERT INTO t VALUES (1, 1e100), (2, 'inf')") == ("INCREMENTAL", 2, 2)
     assert rows(client) == [(1e100, 1), (math.inf, 1)]
     assert refresh(client, "DELETE FROM t WHERE f > 1") == ("INCREMENTAL", 2, 2)
@@ -124,8 +134,15 @@ def test_only_a_change_of_what_the_query_reads_reinitializes(client):
         "CREATE FUNCTION scaled(n INT) RETURNS INT AS 'n'",
         "CREATE VIEW v AS SELECT k, n FROM t",
     )
-    create(client, "SELECT k, SUM(scaled(n)) AS total FROM v WHERE ARRAY_SIZE(FILTER([k], x -> x > 0)) > 0 GROUP BY k")
-    unread = ["ALTER TABLE t ADD COLUMN added INT DEFAULT 7", "UPDATE t SET other = 1", "ALTER TABLE t DROP COLUMN other"]
+    create(
+        client,
+        "SELECT k, SUM(scaled(n)) AS total FROM v WHERE ARRAY_SIZE(FILTER([k], x -> x > 0)) > 0 GROUP BY k",
+    )
+    unread = [
+        "ALTER TABLE t ADD COLUMN added INT DEFAULT 7",
+        "UPDATE t SET other = 1",
+        "ALTER TABLE t DROP COLUMN other",
+    ]
     assert refresh(client, *unread) == ("INCREMENTAL", 0, 0)
     for changes, expected in [
         (["CREATE OR REPLACE TABLE t AS SELECT k, IFF(k = 1, n, 30) AS n FROM t"], [(1, 10), (2, 30)]),
@@ -142,7 +159,7 @@ def test_a_policy_and_its_mapping_table_are_followed(client):
     client.run(
         "CREATE TABLE t AS SELECT $1::INT AS k FROM VALUES (1), (2), (2)",
         "CREATE TABLE allowed AS SELECT 1::INT AS key",
-        "CREATE ROW ACCESS POLICY p AS (k INT) RETURNS BOOLEAN -> EXISTS (SELECT 1 FROM allowed WHERE key = k)",
+        "CREATE ROW ACCESS POLICY p AS (k INT) RETURNS BOOLEAN -> k IN (SELECT key FROM allowed)",
     )
     create(client, "SELECT k, COUNT(*) AS n FROM t GROUP BY k")
     assert refresh(client, "ALTER TABLE t ADD ROW ACCESS POLICY p ON (k)") == ("REINITIALIZE", 0, 1)
@@ -160,10 +177,14 @@ def test_a_policy_and_its_mapping_table_are_followed(client):
     ],
 )
 def test_a_stream_sees_a_changed_row_as_an_update(client, query):
-    client.run("CREATE TABLE t (k INT, n INT, at INT)", "INSERT INTO t VALUES (1, 1, 1), (2, 2, 1), (3, 3, 1)")
+    client.run(
+        "CREATE TABLE t (k INT, n INT, at INT)", "INSERT INTO t VALUES (1, 1, 1), (2, 2, 1), (3, 3, 1)"
+    )
     create(client, query)
     client.run("CREATE STREAM s ON DYNAMIC TABLE d")
-    refresh(client, "UPDATE t SET n = IFF(k = 1, 9, n), at = IFF(k = 2, 0, 2)", "INSERT INTO t VALUES (4, 4, 1)")
+    refresh(
+        client, "UPDATE t SET n = IFF(k = 1, 9, n), at = IFF(k = 2, 0, 2)", "INSERT INTO t VALUES (4, 4, 1)"
+    )
     assert client.rows("SELECT k, n, METADATA$ACTION, METADATA$ISUPDATE FROM s ORDER BY 1, 2") == [
         (1, 1, "DELETE", True),
         (1, 9, "INSERT", True),
@@ -172,8 +193,9 @@ def test_a_stream_sees_a_changed_row_as_an_update(client, query):
     ]
 
 
-LARGE = """CREATE TABLE t AS SELECT SEQ4() AS id, NULLIF(id % 5000, 7) AS k, NULLIF(id % 3, 0)::VARCHAR AS s,
-    DATEADD(SECOND, id, '2026-01-01'::TIMESTAMP) AS at, {'id': id} AS v FROM TABLE(GENERATOR(ROWCOUNT => 40000))"""
+LARGE = """CREATE TABLE t AS SELECT SEQ4() AS id, NULLIF(id % 5000, 7) AS k,
+    NULLIF(id % 3, 0)::VARCHAR AS s, DATEADD(SECOND, id, '2026-01-01'::TIMESTAMP) AS at, {'id': id} AS v
+    FROM TABLE(GENERATOR(ROWCOUNT => 40000))"""
 OF_LARGE = [
     "SELECT k, s FROM t",
     "SELECT at, v FROM t",
@@ -193,7 +215,10 @@ def assert_current(client, query):
 def test_rows_are_found_in_a_table_that_is_too_large_to_read_whole(client, query):
     client.run(LARGE)
     create(client, query)
-    for change in ["DELETE FROM t WHERE id BETWEEN 35000 AND 35010", "UPDATE t SET s = 'x', v = {'id': -id} WHERE id IN (1, 2)"]:
+    for change in [
+        "DELETE FROM t WHERE id BETWEEN 35000 AND 35010",
+        "UPDATE t SET s = 'x', v = {'id': -id} WHERE id IN (1, 2)",
+    ]:
         action, inserted, deleted = refresh(client, change)
         assert (action, inserted <= 11, deleted <= 11) == ("INCREMENTAL", True, True)
         assert_current(client, query)
@@ -227,6 +252,50 @@ def test_more_changes_than_fit_in_memory_are_computed_anew(start_server):
 def test_less_usual_queries_are_incremental_too(client, query):
     client.run("CREATE TABLE t (k INT)")
     create(client, query)
-    for change in ["INSERT INTO t VALUES (1), (2), (2), (NULL)", "UPDATE t SET k = 3 WHERE k = 1", "DELETE FROM t"]:
+    for change in [
+        "INSERT INTO t VALUES (1), (2), (2), (NULL)",
+        "UPDATE t SET k = 3 WHERE k = 1",
+        "DELETE FROM t",
+    ]:
         assert refresh(client, change)[0] == "INCREMENTAL"
         assert rows(client) == client.rows(f"SELECT * FROM ({query}) ORDER BY ALL")
+
+
+def test_the_rows_that_a_refresh_reads_follow_the_change(client):
+    numbers = "FROM TABLE(GENERATOR(ROWCOUNT => {}))".format
+    client.run(
+        f"CREATE TABLE customers AS SELECT SEQ4() AS id, id % 5 AS region {numbers(10000)}",
+        f"CREATE TABLE orders AS SELECT SEQ4() AS id, id % 5000 AS customer {numbers(30000)}",
+        f"CREATE TABLE lines AS SELECT SEQ4() AS id, FLOOR(id / 2)::INT AS of_order, 1 AS n {numbers(60000)}",
+    )
+    query = """SELECT region, SUM(n) AS n FROM customers c, orders o, lines l
+        WHERE c.id = customer AND o.id = of_order GROUP BY region"""
+    create(client, query)
+    changes = [
+        "UPDATE lines SET n = 2 WHERE id >= 59980",
+        "UPDATE orders SET customer = 0 WHERE id = 29001",
+    ]
+    assert refresh(client, *changes) == ("INCREMENTAL", 5, 5)
+    assert_current(client, query)
+    statement = client.value(LATEST.replace("refresh_action, statistics", "query_id"))
+    rows_read = "SELECT SUM(operator_statistics:output_rows::INT) FROM TABLE(GET_QUERY_OPERATOR_STATS(%s))"
+    assert 0 < client.value(f"{rows_read} WHERE operator_type = 'TableScan'", [statement]) < 500
+
+
+def test_a_secure_view_keeps_its_rows_out_of_the_errors_of_a_refresh(client, server, database):
+    role = f"{database}_READER"
+    client.run(
+        "CREATE TABLE t AS SELECT 1 AS k, '1'::VARCHAR AS text",
+        "CREATE SECURE VIEW v AS SELECT k, SUM(text::INT) AS total FROM t GROUP BY k",
+        f"CREATE ROLE {role}",
+        f"GRANT ROLE {role} TO USER admin",
+        f"GRANT USAGE ON DATABASE {database} TO ROLE {role}",
+        f"GRANT USAGE, CREATE DYNAMIC TABLE ON SCHEMA public TO ROLE {role}",
+        f"GRANT USAGE ON WAREHOUSE compute_wh TO ROLE {role}",
+        f"GRANT SELECT ON VIEW v TO ROLE {role}",
+    )
+    with server.connect(database=database, schema="PUBLIC", role=role) as reader:
+        create(reader, "SELECT * FROM v")
+        assert refresh(reader) == ("NO_DATA", 0, 0)
+        client.run("INSERT INTO t VALUES (1, 'a secret')")
+        assert "a secret" not in reader.error("ALTER DYNAMIC TABLE d REFRESH").msg

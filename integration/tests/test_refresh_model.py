@@ -22,8 +22,9 @@ pytestmark = pytest.mark.connector4
 DYNAMIC_TABLES = 8
 ROUNDS = 4
 CRASHES = 3
-HISTORY = """SELECT name, refresh_action, statistics FROM TABLE(information_schema.dynamic_table_refresh_history(
-    RESULT_LIMIT => 10000)) WHERE state = 'SUCCEEDED' AND refresh_trigger <> 'CREATION' ORDER BY refresh_end_time"""
+HISTORY = """SELECT name, refresh_action, statistics
+    FROM TABLE(information_schema.dynamic_table_refresh_history(RESULT_LIMIT => 10000))
+    WHERE state = 'SUCCEEDED' AND refresh_trigger <> 'CREATION' ORDER BY refresh_end_time"""
 
 
 class History:

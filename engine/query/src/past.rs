@@ -10,6 +10,9 @@ use moulin_types::{ObjectName, Result};
 use crate::bind::Binder;
 use crate::{BindContext, Table};
 
+/// Marks a snapshot that holds a table's inserted or deleted rows, and so is none of its versions.
+pub(crate) const CHANGES_VERSION: u64 = u64::MAX;
+
 /// An AT, BEFORE or END clause.
 #[derive(Clone, Debug)]
 pub struct Moment {

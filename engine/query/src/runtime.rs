@@ -27,7 +27,7 @@ use crate::error::from_datafusion;
 use crate::interrupt::interruptible;
 use crate::lower::lower_query;
 use crate::memory::{Pools, QueryMemory};
-use crate::optimize::{lookup, wide};
+use crate::optimize::{brief, lookup, wide};
 use crate::{BindContext, Operation, Profile, Remote, explain, optimize, scan};
 
 /// Plans and expressions are optimised and evaluated by recursion.
@@ -42,6 +42,7 @@ pub struct QueryRuntime {
     store: Arc<Store>,
     session: Arc<SessionState>,
     lookup_session: Arc<SessionState>,
+    brief_session: Arc<SessionState>,
     memory: Pools,
     remote: Option<Arc<Remote>>,
     handle: Handle,
@@ -127,6 +128,7 @@ impl QueryRuntime {
         Ok(Self {
             store,
             lookup_session: Arc::new(lookup::session(&session)),
+            brief_session: Arc::new(brief::session(&session)),
             session: Arc::new(session),
             memory,
             remote: None,
@@ -185,6 +187,11 @@ impl QueryRuntime {
             profile: if binder.secrecy.is_within { Arc::default() } else { Arc::clone(&context.profile) },
             handle: self.handle.clone(),
         })
+    }
+
+    /// The plan, to be optimised [briefly](brief) and run here.
+    pub(crate) fn briefly(&self, plan: Plan) -> Plan {
+        Plan { session: wide::session(&self.brief_session, &plan.logical), remote: None, ..plan }
     }
 }
 

@@ -4,9 +4,6 @@
 //! least one inserted base row, and likewise its deleted rows. An id that is on both sides is an update, or
 //! nothing if the values are the same. A table is the simplest such view.
 
-use std::sync::Arc;
-
-use arrow::compute::kernels::cmp::not_distinct;
 use datafusion::logical_expr::Operator;
 use moulin_types::{Error, ErrorCode, Result, SqlType};
 
@@ -14,7 +11,8 @@ use super::source::BoundTable;
 use super::tracker::{Arm, ROW_ID_TYPE, Tag, Tracker};
 use super::{Binder, BoundQuery, Output};
 use crate::barrier::ShieldKind;
-use crate::tree::{Forms, JoinKind, Kernel, Op, Relation, Scalar};
+use crate::functions::tracking;
+use crate::tree::{JoinKind, Op, Relation, Scalar};
 use crate::{Action, ChangeFeed, ListedChanges, Span, Table};
 
 const METADATA_COLUMNS: [&str; 3] = ["METADATA$ACTION", "METADATA$ISUPDATE", "METADATA$ROW_ID"];
@@ -149,10 +147,6 @@ fn identical(left: Scalar, right: Scalar) -> Scalar {
     match left.sql_type {
         SqlType::Null => Scalar::boolean(true),
         sql_type if sql_type.is_semi_structured() => left.compare(Operator::IsNotDistinctFrom, right),
-        _ => {
-            let kernel =
-                Kernel::new("identical", Forms::Wide, |args| Ok(Arc::new(not_distinct(&args[0], &args[1])?)));
-            Scalar::predicate(Op::Kernel(kernel), vec![left, right])
-        }
+        _ => Scalar::predicate(Op::Kernel(tracking::identical()), vec![left, right]),
     }
 }

@@ -7,17 +7,15 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::sync::Arc;
 
-use arrow::array::{AsArray, StringViewBuilder};
-use arrow::datatypes::Decimal128Type;
 use datafusion::logical_expr::Operator;
 use moulin_storage::{ObjectId, RowDelta, TableSnapshot};
 use moulin_types::{Error, ErrorCode, Result, SqlType};
-use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::Binder;
-use crate::tree::{ColumnId, FlattenColumn, Forms, JoinKind, Kernel, Op, Relation, Scalar};
+use crate::functions::tracking;
+use crate::past::CHANGES_VERSION;
+use crate::tree::{ColumnId, FlattenColumn, JoinKind, Op, Relation, Scalar};
 use crate::{Action, Span};
 
 pub(super) const ROW_ID_TYPE: SqlType = SqlType::Varchar { length: 40 };
@@ -365,11 +363,12 @@ impl<'b, 'a> Tracker<'b, 'a> {
     fn table(&mut self, outline: &TableSnapshot, columns: &[ColumnId], part: Part) -> Result<Vec<Tracked>> {
         let (table, span) = (outline.table_id, self.span);
         let delta = self.delta(table)?;
+        let changes = |rows: &TableSnapshot| TableSnapshot { version: CHANGES_VERSION, ..rows.clone() };
         // Inserted rows that a rewrite has since mixed with unchanged ones.
         let mut moved = None;
         let rows = match part {
-            Part::Changed(Some(Action::Insert)) => delta.inserted.clone(),
-            Part::Changed(Some(Action::Delete)) => delta.deleted.clone(),
+            Part::Changed(Some(Action::Insert)) => changes(&delta.inserted),
+            Part::Changed(Some(Action::Delete)) => changes(&delta.deleted),
             Part::Changed(None) => return self.signed_table(outline, columns),
             Part::All(_) if span.only_appends() => {
                 let mut rows = span.snapshot(table, Action::Delete)?;
@@ -380,7 +379,7 @@ impl<'b, 'a> Tracker<'b, 'a> {
             Part::Unchanged if span.only_appends() => span.snapshot(table, Action::Delete)?,
             Part::Unchanged => {
                 let (mut rows, mut inserted) =
-                    (span.snapshot(table, Action::Insert)?, delta.inserted.clone());
+                    (span.snapshot(table, Action::Insert)?, changes(&delta.inserted));
                 let mut new: HashSet<_> = inserted.partitions.iter().map(|partition| partition.id).collect();
                 rows.partitions.retain(|partition| !new.remove(&partition.id));
                 inserted.partitions.retain(|partition| new.contains(&partition.id));
@@ -462,27 +461,6 @@ fn sign(action: Action) -> Scalar {
     Scalar::integer(if action == Action::Insert { 1 } else { -1 })
 }
 
-/// 40 hexadecimal digits that stand for a row's number, or for the ids of the rows that it is made of.
 fn row_id(salt: u64, parts: Vec<Scalar>) -> Scalar {
-    let kernel = Kernel::new(format!("row id {salt}"), Forms::Wide, move |parts| {
-        let rows = parts[0].len();
-        let (mut ids, mut key) = (StringViewBuilder::with_capacity(rows), Vec::new());
-        for row in 0..rows {
-            key.clear();
-            key.extend(salt.to_le_bytes());
-            for part in parts.iter().filter(|part| part.is_valid(row)) {
-                match part.as_primitive_opt::<Decimal128Type>() {
-                    Some(numbers) => key.extend(numbers.value(row).to_le_bytes()),
-                    None => key.extend(part.as_string_view().value(row).as_bytes()),
-                }
-            }
-            let (mut hash, mut digits) = ([0; 20], [0; 40]);
-            hash[..16].copy_from_slice(&xxh3_128(&key).to_be_bytes());
-            hash[16..].copy_from_slice(&xxh3_64_with_seed(&key, 1).to_be_bytes()[..4]);
-            hex::encode_to_slice(hash, &mut digits).map_err(Error::internal)?;
-            ids.append_value(str::from_utf8(&digits).map_err(Error::internal)?);
-        }
-        Ok(Arc::new(ids.finish()))
-    });
-    Scalar::new(Op::Kernel(kernel), parts, ROW_ID_TYPE)
+    Scalar::new(Op::Kernel(tracking::row_id(salt)), parts, ROW_ID_TYPE)
 }

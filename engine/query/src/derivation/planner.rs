@@ -6,7 +6,7 @@ use std::rc::Rc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{SortOptions, sort_to_indices};
 use datafusion::logical_expr::Operator;
-use moulin_storage::TableSnapshot;
+use moulin_storage::{Partition, RowDelta, TableSnapshot};
 use moulin_types::{Error, Result, Value};
 
 use super::merge;
@@ -17,6 +17,8 @@ use crate::{Action, BindContext, Plan, QueryRuntime, Span};
 
 /// The changes of many outer joins can take longer to plan than their rows take to compute.
 const CHANGES_NODES_MAX: usize = 50_000;
+/// Up to here, a better plan would not make up for the time that it takes to find.
+const FEW_CHANGES_MAX: u64 = 100_000;
 
 /// A [`Span`] that it is given also has the tables of earlier steps. Where it is given `keys`, those are rows of
 /// values for the step's keys, and only the rows that have one of them are wanted.
@@ -49,7 +51,7 @@ impl Planner<'_> {
             values.push(Scalar::column(columns[columns.len() - 1], column.sql_type, false));
         }
         let rows = self.among(Relation::Table { snapshot: Rc::new(snapshot), columns }, &step.keys, keys)?;
-        self.plan(step, (rows, [&values[..], &step.keys].concat()))
+        Ok(self.runtime.briefly(self.plan(step, (rows, [&values[..], &step.keys].concat()))?))
     }
 
     /// The columns of the inserted or of the deleted rows, and then a text that an update leaves as it was. A row
@@ -60,7 +62,7 @@ impl Planner<'_> {
             return Ok(None);
         }
         let rows = self.binder.union_of(arms);
-        self.plan(step, rows).map(Some)
+        self.plan_changes(step, span, rows)
     }
 
     /// The keys of the groups or partitions that have a changed row. The step must have keys.
@@ -75,7 +77,7 @@ impl Planner<'_> {
         let keys = values.into_iter().take(keys.len()).map(|key| (self.binder.new_column(), key));
         let keys: Vec<_> = keys.collect();
         let values = keys.iter().map(|(id, key)| key.read_from(*id)).collect();
-        self.plan(step, (rows.aggregate(keys, Vec::new()), values)).map(Some)
+        self.plan_changes(step, span, (rows.aggregate(keys, Vec::new()), values))
     }
 
     /// Whether the span's changes can be added to the step's totals.
@@ -106,7 +108,7 @@ impl Planner<'_> {
         let stored = Relation::Table { snapshot: Rc::new(snapshot), columns };
         let (rows, new) =
             merge::merged(&mut self.binder, (keys, aggregates), changes, (stored, old.clone()))?;
-        self.plan(step, (rows, [new, old].concat())).map(Some)
+        self.plan_changes(step, span, (rows, [new, old].concat()))
     }
 
     fn changes(
@@ -140,6 +142,16 @@ impl Planner<'_> {
             }
         }
         Ok(rows.filter(ranges).join(JoinKind::Semi, Relation::Rows { batch: keys.clone(), columns }, on))
+    }
+
+    fn plan_changes(&mut self, step: &Step, span: &dyn Span, rows: Arm) -> Result<Option<Plan>> {
+        let (plan, mut changes) = (self.plan(step, rows)?, 0);
+        for source in step.sources() {
+            let RowDelta { inserted, deleted } = span.delta(source)?;
+            changes +=
+                inserted.partitions.iter().chain(&deleted.partitions).map(Partition::live_rows).sum::<u64>();
+        }
+        Ok(Some(if changes <= FEW_CHANGES_MAX { self.runtime.briefly(plan) } else { plan }))
     }
 
     fn plan(&mut self, step: &Step, (mut relation, mut values): Arm) -> Result<Plan> {

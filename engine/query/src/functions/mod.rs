@@ -12,6 +12,7 @@ pub(crate) mod like;
 pub(crate) mod rebuild;
 mod reference;
 pub(crate) mod semi_structured;
+pub(crate) mod tracking;
 mod transcript;
 
 use std::collections::HashMap;

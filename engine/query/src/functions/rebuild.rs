@@ -6,7 +6,7 @@ use moulin_kernels::{self as kernels, conversion as text};
 use moulin_types::{Error, Result};
 
 use super::transcript::replay;
-use super::{Definition, checks, collation, conversion, find, like, semi_structured};
+use super::{Definition, checks, collation, conversion, find, like, semi_structured, tracking};
 use crate::tree::{Fold, FoldRecipe, Forms, Kernel, Recipe, Transcript};
 
 fn definition(transcript: &Transcript) -> Option<kernels::Definition> {
@@ -46,6 +46,8 @@ pub(crate) fn kernel(label: &str, recipe: &Arc<Recipe>) -> Result<Kernel> {
         Recipe::Folded(collation) => collation::folding(collation.clone()),
         Recipe::NotNull { column } => checks::not_null(column),
         Recipe::AtMostOneRow => checks::at_most_one_row(),
+        Recipe::Identical => tracking::identical(),
+        Recipe::RowId { salt } => tracking::row_id(*salt),
     })
 }
 

@@ -30,6 +30,9 @@ pub(super) struct Origin {
     range: Option<(f64, f64)>,
 }
 
+/// A table's changed rows are few, but are no small table for the rows of another to refer to.
+const CHANGED: Origin = Origin { table_rows: 1e15, range: None };
+
 impl Origin {
     fn values(self) -> f64 {
         self.range.map_or(self.table_rows, |(min, max)| (max - min + 1.0).min(self.table_rows))
@@ -74,6 +77,9 @@ impl Estimate {
         if let Some(table) = provider.downcast_ref::<TableScan>() {
             let (rows, schema) = ((table.row_count() as f64).max(1.0), provider.schema());
             let origin = |column: Column| {
+                if table.reads_changes() {
+                    return Some((column, CHANGED));
+                }
                 let range = table.column_facts(schema.index_of(&column.name).ok()?).range;
                 Some((
                     column,

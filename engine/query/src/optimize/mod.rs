@@ -1,5 +1,6 @@
 //! What DataFusion's planner lacks: our operators, and an order for joins.
 
+pub(crate) mod brief;
 mod estimate;
 mod join_order;
 pub(crate) mod lookup;

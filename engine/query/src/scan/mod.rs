@@ -113,6 +113,10 @@ impl TableScan {
         self.snapshot.partitions.iter().map(Partition::live_rows).sum()
     }
 
+    pub fn reads_changes(&self) -> bool {
+        self.snapshot.version == crate::past::CHANGES_VERSION
+    }
+
     fn wanted(&self, index: usize) -> WantedColumn {
         let Column { field_id, sql_type, .. } = self.snapshot.schema.columns[index];
         WantedColumn { field_id, sql_type, form: self.facts[index].form }

@@ -20,6 +20,8 @@ pub(crate) enum Recipe {
     Folded(Collation),
     NotNull { column: String },
     AtMostOneRow,
+    Identical,
+    RowId { salt: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
