@@ -229,6 +229,7 @@ def test_more_changes_than_fit_in_memory_are_computed_anew(start_server):
         client.run("CREATE DATABASE small", LARGE)
         create(client, "SELECT id, s FROM t")
         assert refresh(client, "UPDATE t SET s = 'x' WHERE id < 30000")[0] == "REINITIALIZE"
+        assert "too many" in client.value(LATEST.replace("refresh_action, statistics", "reinit_reason"))
         assert_current(client, "SELECT id, s FROM t")
         assert refresh(client, "DELETE FROM t WHERE id = 1") == ("INCREMENTAL", 0, 1)
 

@@ -15,7 +15,7 @@ use super::pass::Order;
 use super::{Derived, Outline, Recipe, check_filled};
 use crate::deadline::Deadline;
 use crate::journal::Entry;
-use crate::refresh::{self, Prepared, Progress, RefreshAction, Versions};
+use crate::refresh::{self, Prepared, Progress, Versions};
 use crate::{Request, SessionStart, StatementContext, written_name};
 
 const FAILURES_IN_A_ROW_MAX: u64 = 5;
@@ -317,9 +317,7 @@ impl Computed {
     pub fn store(self, tx: &Transaction, table: &Object) -> Result<Refresh> {
         let Self { job: Job { recipe, data, reinit_reason, record, .. }, prepared } = self;
         let Progress { versions, shape } = prepared.progress.clone();
-        let reinit_reason = matches!(prepared.action, RefreshAction::Reinitialize).then(|| {
-            reinit_reason.unwrap_or("Changes of a source had expired before they were read.").to_owned()
-        });
+        let reinit_reason = prepared.reinit_reason.map(|found| reinit_reason.unwrap_or(found).to_owned());
         let (action, inserted, deleted) =
             (prepared.action.label().to_owned(), prepared.inserted, prepared.deleted);
         prepared.apply(tx, table)?;

@@ -42,8 +42,8 @@ impl<'a> Follower<'a> {
             match self.incrementally(step, sources, before) {
                 // The changes were too many, or failed in a way that the rows themselves may not: the difference of
                 // two sums can overflow where neither does.
-                Err(error) if error.code() == ErrorCode::LimitExceeded || is_about_values(&error) => {
-                    tracing::debug!(code = ?error.code(), "a refresh computes a step anew");
+                Err(error) if !is_interruption(&error) => {
+                    tracing::info!(code = ?error.code(), "a refresh computes a step anew");
                 }
                 outcome => return outcome,
             }
@@ -211,9 +211,9 @@ impl<'a> Follower<'a> {
     }
 }
 
-fn is_about_values(error: &Error) -> bool {
-    !error.is_transient()
-        && !matches!(error.code(), ErrorCode::Internal | ErrorCode::Cancelled | ErrorCode::Timeout)
+/// Whether computing all rows would meet the same.
+fn is_interruption(error: &Error) -> bool {
+    error.is_transient() || matches!(error.code(), ErrorCode::Cancelled | ErrorCode::Timeout)
 }
 
 fn row_count(table: &TableSnapshot) -> u64 {

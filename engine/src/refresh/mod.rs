@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use moulin_query::Derivation;
 use moulin_sql::ast;
-use moulin_storage::partition::{NewPartition, PartitionFiles};
+use moulin_storage::partition::PartitionFiles;
 use moulin_storage::{Object, ObjectId, RowChanges, TableSchema, TableSnapshot, Transaction};
 use moulin_types::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -47,7 +47,7 @@ pub(crate) struct Refresh<'a> {
     pub is_incremental: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RefreshAction {
     NoData,
     /// An incremental table had to be computed anew, in whole or in part.
@@ -70,6 +70,8 @@ impl RefreshAction {
 /// A refresh whose files are written. Dropping it deletes them.
 pub(crate) struct Prepared {
     pub action: RefreshAction,
+    /// Why it was [`RefreshAction::Reinitialize`], provided that it had a start of the same shape.
+    pub reinit_reason: Option<&'static str>,
     /// An updated row counts in both.
     pub inserted: u64,
     pub deleted: u64,
@@ -116,6 +118,7 @@ pub(crate) fn compute(
     let mut sources = Sources::new(context.store(), derivation.sources(), from, &progress)?;
     let mut prepared = Prepared {
         action: RefreshAction::NoData,
+        reinit_reason: None,
         inserted: 0,
         deleted: 0,
         progress: progress.clone(),
@@ -150,8 +153,12 @@ pub(crate) fn compute(
         (true, true) => RefreshAction::Reinitialize,
         (true, false) => RefreshAction::Incremental,
     };
-    prepared.inserted =
-        changes.updated.iter().chain(&changes.inserted).map(|new: &NewPartition| new.rows).sum();
+    prepared.reinit_reason = (prepared.action == RefreshAction::Reinitialize).then(|| match &kept {
+        Some(_) => "The changes were too many, or could not be computed by themselves.",
+        None if sources.are_tracked() => "The results that are stored beside it were missing.",
+        None => "Changes of a source had expired before they were read.",
+    });
+    prepared.inserted = changes.updated.iter().chain(&changes.inserted).map(|new| new.rows).sum();
     prepared.deleted = changes.deleted.iter().map(|deletion| deletion.positions.len()).sum();
     prepared.target = Some((before, changes));
     prepared.state = match kept {
