@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::exec_err;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -91,6 +92,11 @@ impl ScalarUDFImpl for Udf {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
+        // To learn whether a condition on a join's key also holds on the other side, DataFusion tries it on a column `?`
+        // that has no type. It takes an error for a no.
+        if call.arg_fields.iter().any(|arg| arg.data_type().is_null() && arg.name().contains('?')) {
+            return exec_err!("{} needs typed arguments", self.label);
+        }
         let arrays = call.args.into_iter().map(|arg| arg.into_array(call.number_rows));
         let arrays = arrays.collect::<DataFusionResult<Vec<_>>>()?;
         let result = (self.compute)(&arrays, call.number_rows).map_err(into_datafusion)?;
