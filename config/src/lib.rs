@@ -95,6 +95,8 @@ pub struct Settings {
     pub record_size_max: ByteSize,
     /// Whether a load keeps a Parquet file's pages of free text as they are compressed.
     pub adopt_parquet_pages: bool,
+    /// A partition ends at about this many rows, if its size does not end it before.
+    pub partition_rows: u64,
     /// How long a watched file must stay unchanged to count as whole, where its close cannot be seen.
     pub quiet_period_ms: u64,
     /// How long a request waits for its statement before the client is told to poll.
@@ -158,6 +160,7 @@ impl Default for Settings {
             javascript_call_ms: 30_000,
             record_size_max: ByteSize::mib(128),
             adopt_parquet_pages: true,
+            partition_rows: 1 << 20,
             quiet_period_ms: 2_000,
             long_query_ms: 30_000,
             session_token_ms: 3_600_000,
@@ -239,6 +242,11 @@ impl Settings {
             record_sizes.contains(&self.record_size_max),
             "record_size_max",
             "must be from 1 KiB to 1 GiB",
+        )?;
+        require(
+            (1000..=1 << 20).contains(&self.partition_rows),
+            "partition_rows",
+            "must be from 1,000 to 1,048,576",
         )?;
         require(self.quiet_period_ms <= YEAR_MS, "quiet_period_ms", "must be at most a year")?;
         for (setting, duration_ms) in [

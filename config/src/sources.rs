@@ -43,6 +43,7 @@ const ENVIRONMENT_KEYS: &[&str] = &[
     "use_statistics",
     "record_size_max",
     "adopt_parquet_pages",
+    "partition_rows",
     "quiet_period_ms",
     "script_memory",
     "javascript_call_ms",

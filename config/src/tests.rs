@@ -102,6 +102,7 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
         javascript_call_ms: 4,
         record_size_max: ByteSize::b(4096),
         adopt_parquet_pages: false,
+        partition_rows: 5000,
         quiet_period_ms: 5,
         long_query_ms: 6,
         session_token_ms: 8,
@@ -120,6 +121,7 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
         tls_certificate = 'c.pem'\ntls_key = 'k.pem'\nbehind_tls_proxy = true\ntrusted_proxies = ['10.0.0.0/8', '::1']
         connections_max = 21\nsessions_max = 22\nclient_timeout_ms = 23
         script_memory = '3 MiB'\njavascript_call_ms = 4\nuse_statistics = false\nadopt_parquet_pages = false
+        partition_rows = 5000
         quiet_period_ms = 5\nlong_query_ms = 6\nsession_token_ms = 8\nsession_idle_ms = 9
         transaction_idle_ms = 10
         disk_reserve = '5 GB'\nmaintenance_interval_ms = 11\nload_history_retention_ms = 12\nreject_retention_ms = 13
@@ -159,6 +161,7 @@ fn the_file_and_the_environment_can_each_give_every_setting() {
         ("MOULIN_THREADS", "7"),
         ("MOULIN_USE_STATISTICS", "false"),
         ("MOULIN_ADOPT_PARQUET_PAGES", "false"),
+        ("MOULIN_PARTITION_ROWS", "5000"),
         ("MOULIN_QUERY_MEMORY", "512MiB"),
         ("MOULIN_RECORD_SIZE_MAX", "4096"),
         ("MOULIN_QUIET_PERIOD_MS", "5"),

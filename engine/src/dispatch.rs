@@ -39,6 +39,7 @@ pub(crate) async fn execute(context: &StatementContext, statement: &Statement) -
             moulin_sql::Maintain::Show | moulin_sql::Maintain::Keys(moulin_sql::KeyCommand::Show),
         )
         | Statement::Describe { .. }
+        | Statement::DescribeSearchOptimization(_)
         | Statement::List { .. } => run(context, statement).await?,
         _ => Outcome::executed(StatementKind::Ddl),
     };
@@ -169,6 +170,7 @@ fn run_built_in(context: &StatementContext, statement: Statement) -> Result<Opti
             ObjectType::Function | ObjectType::Procedure => routine::describe(context, kind_of(kind)?, &name),
             _ => return Ok(None),
         },
+        Statement::DescribeSearchOptimization(name) => crate::layout::search::describe(context, &name),
         Statement::Use { kind, name } => {
             let reader = context.store().begin_read()?;
             context.session.state.lock().switch_to(context.engine(), &reader, kind, &name)?;
@@ -263,6 +265,7 @@ pub(crate) fn action(statement: &Statement) -> String {
             let verb = if matches!(command.verb, TaskVerb::Alter { .. }) { "ALTER" } else { "EXECUTE" };
             return format!("{verb} {}", command.kind);
         }
+        Statement::DescribeSearchOptimization(_) => "DESCRIBE SEARCH OPTIMIZATION",
         Statement::AlterWarehouse(_) => "ALTER WAREHOUSE",
         Statement::Object(statement) => statement.action(),
         Statement::Access(statement) => statement.action(),

@@ -20,6 +20,7 @@ mod history;
 mod in_order;
 mod job;
 mod journal;
+mod layout;
 mod maintenance;
 mod names;
 mod notifier;

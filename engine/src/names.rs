@@ -10,15 +10,17 @@ use moulin_query::{
     StoredRoutine, Table, TableRef,
 };
 use moulin_sql::StageLocation;
+use moulin_storage::layout::Layout;
 use moulin_storage::{Object, ObjectId, ObjectKind, Privilege, ReadGuard, Reader, Sequence};
 use moulin_types::{Error, ErrorCode, ObjectName, Result, SqlType, TypedValue, Value};
 use parking_lot::Mutex;
 
 use crate::access::TABLE_FUNCTIONS;
 use crate::history::{stream, travel};
+use crate::layout::information;
 use crate::session::PUBLIC_SCHEMA;
 use crate::system::{self, INFORMATION_SCHEMA};
-use crate::{Extension, StatementContext, derived, journal, policy};
+use crate::{Extension, StatementContext, derived, journal, layout, policy};
 
 /// Views and functions within each other.
 const NESTING_MAX: usize = 50;
@@ -199,6 +201,10 @@ impl Names for CatalogNames<'_> {
         policy::protection(&self.reader.lock(), holder)
     }
 
+    fn layout(&self, table: ObjectId) -> Result<Option<(Option<String>, Layout)>> {
+        layout::of_table(&self.reader.lock(), table)
+    }
+
     fn within_policy(&self, policy: &Policy, holder: &ObjectName) -> Result<Box<dyn Names + '_>> {
         let mut context = self.context.as_policy_owner(&policy.owner);
         (context.is_in_policy, context.replaced_view) = (true, None);
@@ -248,6 +254,7 @@ impl Names for CatalogNames<'_> {
     fn table_function(&self, name: &ObjectName, arguments: &Arguments) -> Result<Option<Table>> {
         let own = [
             journal::table_function,
+            layout::table_function,
             policy::table_function,
             derived::table_function,
             crate::users::table_function,
@@ -299,6 +306,12 @@ impl Names for CatalogNames<'_> {
             "GET_DDL" => system::get_ddl(&self.context, &self.reader.lock(), arguments).map(Some),
             "CURRENT_TRANSACTION" | "LAST_TRANSACTION" | "SYSTEM$ABORT_TRANSACTION" => {
                 crate::transaction::function(&self.context, name, arguments)
+            }
+            information::DEPTH_FUNCTION => {
+                information::depth(&self.context, &self.reader.lock(), arguments).map(Some)
+            }
+            information::INFORMATION_FUNCTION => {
+                information::information(&self.context, &self.reader.lock(), arguments).map(Some)
             }
             stream::HAS_DATA_FUNCTION => stream::has_data(&self.context, arguments).map(Some),
             "SYS_CONTEXT" => text(

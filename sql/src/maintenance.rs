@@ -11,6 +11,11 @@ pub enum Maintain {
         table: ObjectName,
         if_exists: bool,
     },
+    /// `ALTER TABLE t RECLUSTER`
+    Recluster {
+        table: ObjectName,
+        if_exists: bool,
+    },
     /// `ALTER STORAGE RECLAIM`
     Reclaim,
     /// `ALTER STORAGE PURGE HISTORY OF TABLE t`
@@ -37,7 +42,7 @@ impl Maintain {
     pub fn action(&self) -> &'static str {
         match self {
             Self::Show | Self::Keys(KeyCommand::Show) => "SHOW STORAGE",
-            Self::Compact { .. } => "ALTER TABLE",
+            Self::Compact { .. } | Self::Recluster { .. } => "ALTER TABLE",
             Self::Reclaim | Self::PurgeHistory(_) | Self::ForgetCopy(_) | Self::Keys(_) => "ALTER STORAGE",
         }
     }

@@ -32,6 +32,7 @@ pub enum Statement {
     Create(Create),
     Drop(DropObject),
     Show(Show),
+    DescribeSearchOptimization(ObjectName),
     Describe {
         kind: ObjectType,
         name: ObjectName,
@@ -379,6 +380,7 @@ pub enum TableAction {
     RenameColumn { from: String, to: String },
     AlterColumns(Vec<(String, ColumnChange)>),
     Constraint(crate::ConstraintChange),
+    Layout(crate::LayoutChange),
 }
 
 #[derive(Clone, Debug)]

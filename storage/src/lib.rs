@@ -12,6 +12,7 @@ pub mod encryption;
 mod grants;
 mod history;
 pub mod inspection;
+pub mod layout;
 pub mod ledger;
 pub mod logins;
 pub mod maintenance;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use moulin_sql::{StageLocation, ast};
+use moulin_storage::layout::Layout;
 use moulin_storage::{ObjectId, Sequence};
 use moulin_types::{Error, ObjectName, Result, TextFormats, TypedValue};
 
@@ -24,6 +25,11 @@ pub trait Names: Send + Sync {
 
     /// The policies on a table or view, if it has any.
     fn protection(&self, holder: ObjectId) -> Result<Option<Protection>>;
+
+    /// A table's clustering key and the rest of its layout, if a scan may have a use for them.
+    fn layout(&self, _table: ObjectId) -> Result<Option<(Option<String>, Layout)>> {
+        Ok(None)
+    }
 
     /// Like [`within`](Self::within), for the body of a policy on `holder`.
     fn within_policy(&self, policy: &Policy, holder: &ObjectName) -> Result<Box<dyn Names + '_>>;

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Changes every part of a date and a time.
-const MUCH_LATER: SignedDuration = SignedDuration::new(500 * 86_400 + 3_661, 111_111_111);
+pub(crate) const MUCH_LATER: SignedDuration = SignedDuration::new(500 * 86_400 + 3_661, 111_111_111);
 
 pub struct Formula {
     inputs: Vec<ColumnBuilder>,

@@ -169,7 +169,7 @@ impl QueryRuntime {
             &self.store,
             &query.relation,
             &values,
-            (&binder.members, &binder.typer.paths),
+            (&binder.members, &binder.typer.paths, &binder.shortcuts),
             use_statistics,
         )?;
         let is_lookup = use_statistics && lookup::is_lookup(&logical);

@@ -15,6 +15,7 @@ use crate::ddl::kind_of;
 /// Each of these checks privileges itself. The tests read this list, and try every one without a grant.
 pub(crate) const TABLE_FUNCTIONS: &[&str] = &[
     "ALERT_HISTORY",
+    "AUTOMATIC_CLUSTERING_HISTORY",
     "COMPLETE_TASK_GRAPHS",
     "COPY_HISTORY",
     "CURRENT_TASK_GRAPHS",
@@ -39,6 +40,7 @@ pub(crate) const TABLE_FUNCTIONS: &[&str] = &[
     "QUERY_HISTORY_BY_USER",
     "QUERY_HISTORY_BY_WAREHOUSE",
     "RESULT_SCAN",
+    "SEARCH_OPTIMIZATION_HISTORY",
     "TASK_DEPENDENTS",
     "TASK_HISTORY",
 ];
@@ -72,6 +74,7 @@ fn need_of(statement: &Statement) -> Need<'_> {
         | Statement::Change(_)
         | Statement::Truncate { .. }
         | Statement::Describe { .. }
+        | Statement::DescribeSearchOptimization(_)
         | Statement::Use { .. }
         | Statement::Script(ScriptStatement::Call(_)) => Need::OnEachName,
 
@@ -86,7 +89,9 @@ fn need_of(statement: &Statement) -> Need<'_> {
         Statement::AlterSequence { name, .. } => Need::Ownership(ObjectType::Sequence, name),
         Statement::Object(ObjectStatement::AlterView { name, .. }) => Need::Ownership(ObjectType::View, name),
         Statement::AlterTable { name, .. }
-        | Statement::Maintain(Maintain::Compact { table: name, .. })
+        | Statement::Maintain(
+            Maintain::Compact { table: name, .. } | Maintain::Recluster { table: name, .. },
+        )
         | Statement::Object(ObjectStatement::Comment { target: CommentTarget::Column(name, _), .. }) => {
             Need::Ownership(ObjectType::Table, name)
         }

@@ -2,7 +2,8 @@
 //! against the table's rows.
 
 use moulin_sql::{
-    AddedColumn, ColumnChange, Constraint, ConstraintChange, PolicyChange, PropertyChange, TableAction,
+    AddedColumn, ColumnChange, Constraint, ConstraintChange, LayoutChange, PolicyChange, PropertyChange,
+    TableAction,
 };
 use moulin_storage::{Column, Object, Privilege, Transaction};
 use moulin_types::{Error, ObjectName, Result, SqlType, quote_identifier};
@@ -11,6 +12,7 @@ use super::column::{NewColumn, check_default, drop_identity};
 use super::constraint::with_checks;
 use super::table::{TableOptions, TableProperties, check_column_count};
 use crate::history::retention::RetentionChange;
+use crate::layout::{clustering, search};
 use crate::{Outcome, StatementContext, dml, policy};
 
 /// A table that is being changed within a commit.
@@ -49,8 +51,10 @@ pub(super) fn edit(
     let altered = context.alter_object(kind, name, if_exists, |context, tx, table| {
         let (_, hidden) = seen.filter(|(id, _)| *id == table.id).ok_or_else(|| context.restart())?;
         let mut draft = Draft::of(tx, table)?;
+        let before = draft.properties.clone();
         change(context, &mut draft)?;
         draft.check_suits_query()?;
+        clustering::check_change((&before, &draft.properties), &draft.columns, &hidden)?;
         policy::follow_columns(tx, draft.table.id, (&draft.properties.columns, &draft.columns), &hidden)?;
         let (table, policies) = (draft.table.clone(), std::mem::take(&mut draft.policies));
         draft.store()?;
@@ -109,7 +113,7 @@ fn prepare(context: &StatementContext, table: &ObjectName, action: TableAction) 
         }
         TableAction::Change(mut change) => {
             let retention = RetentionChange::take_from(context, &mut change)?;
-            let edit = change_properties(context, change)?;
+            let edit = change_properties(context, table, change)?;
             Box::new(move |context, draft| {
                 retention.apply(draft.tx, &draft.table).and_then(|()| edit(context, draft))
             })
@@ -131,6 +135,7 @@ fn prepare(context: &StatementContext, table: &ObjectName, action: TableAction) 
             }
             Box::new(|context, draft| draft.change_constraint(context, change))
         }
+        TableAction::Layout(change) => Box::new(|context, draft| draft.change_layout(context, change)),
         TableAction::DropColumns { names, if_exists } => {
             Box::new(move |_, draft| names.iter().try_for_each(|name| draft.drop_column(name, if_exists)))
         }
@@ -160,11 +165,15 @@ fn prepare(context: &StatementContext, table: &ObjectName, action: TableAction) 
     })
 }
 
-fn change_properties(context: &StatementContext, change: PropertyChange) -> Result<Edit> {
+fn change_properties(context: &StatementContext, table: &ObjectName, change: PropertyChange) -> Result<Edit> {
     Ok(match change {
         PropertyChange::Set(mut options) => {
             let comment = options.take_text("COMMENT")?;
-            let options = TableOptions::parse(context, options)?;
+            let (options, columns) =
+                (TableOptions::parse(context, options)?, present_columns(context, table)?);
+            if !columns.is_empty() {
+                options.check(&columns)?;
+            }
             Box::new(|_, draft| {
                 draft.table.comment = comment.or(draft.table.comment.take());
                 draft.properties.set(options);
@@ -218,6 +227,27 @@ impl<'a> Draft<'a> {
             self.table.comment = None;
         } else if !self.properties.unset(key) {
             return Err(super::unknown_property(key, context));
+        }
+        Ok(())
+    }
+
+    fn change_layout(&mut self, context: &StatementContext, change: LayoutChange) -> Result<()> {
+        let TableProperties { cluster_by, layout, .. } = &mut self.properties;
+        if let LayoutChange::AddSearch(_) | LayoutChange::DropSearch(_) = change {
+            let schema = self.tx.object(self.table.parent)?.ok_or_else(|| context.restart())?;
+            context.require(self.tx, Privilege::AddSearchOptimization, &schema)?;
+        } else if cluster_by.is_none() {
+            return Err(clustering::not_clustered(&self.table));
+        }
+        match change {
+            LayoutChange::SuspendRecluster => layout.is_recluster_suspended = true,
+            LayoutChange::ResumeRecluster => layout.is_recluster_suspended = false,
+            LayoutChange::AddSearch(targets) => {
+                search::add(&mut layout.search, &self.columns, targets.as_deref(), self.tx.version())?;
+            }
+            LayoutChange::DropSearch(targets) => {
+                search::drop(&mut layout.search, &self.columns, targets.as_deref())?
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use moulin_types::{Error, Result, quote_identifier};
 
 use super::alter_table::{self, Draft};
 use super::column::{NewColumn, identity_of};
-use super::table::{TableOptions, TableProperties};
+use super::table::TableOptions;
 use crate::history::retention::RetentionChange;
 use crate::{Outcome, StatementContext};
 
@@ -38,9 +38,7 @@ pub(super) fn converge(
         }
         converge_columns(draft, wanted)?;
         draft.table.comment = comment;
-        let columns = std::mem::take(&mut draft.properties.columns);
-        draft.properties = TableProperties { columns, ..TableProperties::default() };
-        draft.properties.set(options);
+        draft.properties.reset_to(options);
         draft.add_keys(context, &constraints)?;
         retention.or_unset().apply(draft.tx, &draft.table)
     })

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use moulin_query::Plan;
 use moulin_sql::{CLUSTER_BY, ColumnDefinition, Constraint, Create, CreateMode, Show, TableDefinition, ast};
+use moulin_storage::layout::Layout;
 use moulin_storage::{Column, ObjectKind, Privilege, TableSchema};
 use moulin_types::{Error, ErrorCode, Options, Result, ResultColumn, SqlType, Value};
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,8 @@ use super::constraint::{Key, with_checks};
 use super::show::{dated_text_columns, text_columns};
 use crate::derived::DerivedProperties;
 use crate::history::retention::RetentionChange;
+use crate::layout::clustering::NewKey;
+use crate::layout::search;
 use crate::{Outcome, StatementContext, dml};
 
 /// A table's whole definition. Storage reads the same JSON as a [`TableSchema`].
@@ -22,8 +25,10 @@ use crate::{Outcome, StatementContext, dml};
 pub struct TableProperties {
     pub columns: Vec<Column>,
     pub keys: Vec<Key>,
-    /// The clustering key's expressions. Only recorded: partitions hold rows in the order of their arrival.
+    /// The clustering key's expressions.
     pub cluster_by: Option<String>,
+    #[serde(default)]
+    pub layout: Layout,
     /// Only recorded: every table tracks its changes.
     pub change_tracking: bool,
     /// As [`StatementContext::take_file_format`] gives it.
@@ -41,7 +46,7 @@ pub(super) struct TableOptions {
     stage_copy_options: Option<Options>,
     enable_schema_evolution: Option<bool>,
     change_tracking: Option<bool>,
-    cluster_by: Option<String>,
+    cluster_by: Option<NewKey>,
 }
 
 impl TableOptions {
@@ -49,7 +54,7 @@ impl TableOptions {
         let parsed = Self {
             stage_file_format: context.take_file_format(&mut options, "STAGE_FILE_FORMAT")?,
             stage_copy_options: options.take_nested("STAGE_COPY_OPTIONS")?,
-            cluster_by: options.take_text(CLUSTER_BY)?,
+            cluster_by: options.take_text(CLUSTER_BY)?.map(|text| NewKey::new(context, text)),
             change_tracking: options.take_bool("CHANGE_TRACKING")?,
             enable_schema_evolution: options.take_bool("ENABLE_SCHEMA_EVOLUTION")?,
         };
@@ -59,23 +64,33 @@ impl TableOptions {
         }
         options.finish(&context.action).map(|()| parsed)
     }
+
+    /// Fails unless they suit a table with these columns.
+    pub fn check(&self, columns: &[Column]) -> Result<()> {
+        self.cluster_by.as_ref().map_or(Ok(()), |key| key.check(columns))
+    }
 }
 
 impl TableProperties {
-    /// As SHOW has it.
-    pub(crate) fn clustering_key(&self) -> Option<String> {
-        self.cluster_by.as_ref().map(|parts| format!("LINEAR({parts})"))
-    }
-
     pub(super) fn set(&mut self, options: TableOptions) {
         self.stage_file_format = options.stage_file_format.or(self.stage_file_format.take());
         if let Some(copy_options) = options.stage_copy_options {
             self.stage_copy_options = copy_options;
         }
-        self.cluster_by = options.cluster_by.or(self.cluster_by.take());
+        if options.cluster_by.is_some() {
+            self.set_clustering_key(options.cluster_by);
+        }
         self.change_tracking = options.change_tracking.unwrap_or(self.change_tracking);
         self.enable_schema_evolution =
             options.enable_schema_evolution.unwrap_or(self.enable_schema_evolution);
+    }
+
+    /// For CREATE OR ALTER, which unsets what it leaves out. It has no way to state search optimization.
+    pub(super) fn reset_to(&mut self, mut options: TableOptions) {
+        let Self { columns, cluster_by, layout, .. } = std::mem::take(self);
+        *self = Self { columns, cluster_by, layout, ..Self::default() };
+        self.set_clustering_key(options.cluster_by.take());
+        self.set(options);
     }
 
     /// Returns whether there is such an option.
@@ -83,7 +98,7 @@ impl TableProperties {
         match key {
             "STAGE_FILE_FORMAT" => self.stage_file_format = None,
             "STAGE_COPY_OPTIONS" => self.stage_copy_options = Options::default(),
-            CLUSTER_BY => self.cluster_by = None,
+            CLUSTER_BY => self.set_clustering_key(None),
             "CHANGE_TRACKING" => self.change_tracking = false,
             "ENABLE_SCHEMA_EVOLUTION" => self.enable_schema_evolution = false,
             _ => return false,
@@ -106,6 +121,7 @@ pub(crate) fn create(
         };
         if context.store().read(|reader| context.find(reader, ObjectKind::Table, &create.name))?.is_some() {
             let columns = define_all(context, columns)?;
+            options.check(&schema_of(&columns).columns)?;
             return super::converge::converge(
                 context,
                 create,
@@ -136,7 +152,8 @@ pub(crate) fn create(
                 context.stored_kind(reader, name)?,
                 name,
             )?;
-            let TableProperties { columns, keys, cluster_by, .. } = table.definition()?;
+            let TableProperties { columns, keys, cluster_by, layout, .. } = table.definition()?;
+            properties.layout.key_formats = layout.key_formats;
             (properties.keys, properties.cluster_by, model) = (keys, cluster_by, Some(table.id));
             let copies = columns.into_iter().map(|column| NewColumn::like(reader, table.id, column));
             Ok((copies.collect::<Result<_>>()?, Vec::new()))
@@ -149,6 +166,7 @@ pub(crate) fn create(
     };
     properties.columns = with_checks(context, schema_of(&new_columns).columns, &constraints)?;
     new_columns.iter_mut().zip(&properties.columns).for_each(|(new, column)| new.column = column.clone());
+    options.check(&properties.columns)?;
     properties.set(options);
     let partitions =
         plan.map(|plan| dml::write_partitions(context, plan, &schema_of(&new_columns))).transpose()?;
@@ -204,8 +222,10 @@ pub(crate) fn for_query(
     }
     options.finish(&context.action)?;
     let columns = schema_of(&define_for(context, declared, results)?).columns;
+    let own = TableOptions::parse(context, own)?;
+    own.check(&columns)?;
     let mut properties = TableProperties { columns, ..TableProperties::default() };
-    properties.set(TableOptions::parse(context, own)?);
+    properties.set(own);
     Ok(properties)
 }
 
@@ -261,10 +281,8 @@ fn schema_of(columns: &[NewColumn]) -> TableSchema {
 }
 
 pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
-    let features = |tracks, evolves, kind| {
+    let features = |evolves, kind| {
         [
-            ("automatic_clustering", "OFF"),
-            ("change_tracking", if tracks { "ON" } else { "OFF" }),
             ("is_external", if kind == ObjectKind::ExternalTable { "Y" } else { "N" }),
             ("enable_schema_evolution", if evolves { "Y" } else { "N" }),
             ("owner_role_type", "ROLE"),
@@ -279,7 +297,12 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
         dated_text_columns(&["name", "database_name", "schema_name", "kind", "comment", "cluster_by"]),
         vec![("rows", SqlType::INTEGER), ("bytes", SqlType::INTEGER)],
         text_columns(&["owner", "retention_time"]),
-        text_columns(&features(false, false, ObjectKind::Table).map(|(name, _)| name)),
+        text_columns(&["automatic_clustering", "change_tracking", "search_optimization"]),
+        vec![
+            ("search_optimization_progress", SqlType::INTEGER),
+            ("search_optimization_bytes", SqlType::INTEGER),
+        ],
+        text_columns(&features(false, ObjectKind::Table).map(|(name, _)| name)),
     ];
     context.show(ObjectKind::Table, show, &columns.concat(), |reader, listed| {
         let table = &listed.object;
@@ -287,6 +310,9 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
         let size = is_stored.then(|| context.visible_size(reader, table.id)).transpose()?.flatten();
         let properties = is_stored.then(|| table.definition::<TableProperties>()).transpose()?;
         let clustering_key = properties.as_ref().and_then(TableProperties::clustering_key);
+        let reclusters = properties.as_ref().is_some_and(TableProperties::reclusters);
+        let searched = properties.as_ref().map(|properties| search::coverage(reader, table, properties));
+        let searched = searched.transpose()?.flatten();
         let (tracks, evolves) =
             properties.map_or((false, false), |table| (table.change_tracking, table.enable_schema_evolution));
         let tracks = tracks || !reader.streams_on(table.id)?.is_empty();
@@ -310,7 +336,15 @@ pub(crate) fn show(context: &StatementContext, show: &Show) -> Result<Outcome> {
             table.owner.as_str().into(),
             reader.retention_days(table)?.to_string().into(),
         ];
-        row.extend(features(tracks, evolves, table.kind).map(|(_, value)| Value::from(value)));
+        row.extend(
+            [reclusters, tracks, searched.is_some()].map(|is_on| if is_on { "ON" } else { "OFF" }.into()),
+        );
+        // The filters' size counts rows, which a policy may hide.
+        row.extend([
+            searched.map(|built| built.percent).into(),
+            size.and(searched).map(|built| built.bytes).into(),
+        ]);
+        row.extend(features(evolves, table.kind).map(|(_, value)| Value::from(value)));
         Ok(row)
     })
 }

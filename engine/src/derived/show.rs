@@ -112,7 +112,7 @@ const COMMENT: Column<Entry> =
 const STATEMENT: Column<Entry> =
     ("text", TEXT, |e| if e.is_open { mask_secrets(&e.properties().text) } else { String::new() }.into());
 const CLUSTERING: Column<Entry> =
-    ("automatic_clustering", TEXT, |e| if e.table.cluster_by.is_some() { "ON" } else { "OFF" }.into());
+    ("automatic_clustering", TEXT, |e| if e.table.reclusters() { "ON" } else { "OFF" }.into());
 const OWNER_TYPE: Column<Entry> = ("owner_role_type", TEXT, |_| "ROLE".into());
 const MODE: Column<Entry> = ("refresh_mode", TEXT, |e| match e.properties() {
     DerivedProperties { full_reason: Some(_), .. } => "FULL".into(),

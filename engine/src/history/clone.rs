@@ -131,6 +131,9 @@ impl Cloner<'_> {
                 column::repoint_sequences(self.tx, clone.clone(), &ids)?;
                 crate::ddl::constraint::repoint_keys(self.tx, clone.id, &ids)?;
             }
+            if clone.kind.has_rows() {
+                crate::layout::clustering::suspend_in_clone(self.tx, clone.id)?;
+            }
             for extension in self.context.engine().extensions() {
                 extension.finish_clone(self.tx, clone)?;
             }

@@ -100,6 +100,7 @@ impl Engine {
 /// Registers what belongs to the engine's own kinds of object.
 pub(crate) fn register_built_in(engine: &Engine) {
     crate::maintenance::register_views(engine);
+    crate::layout::register_views(engine);
     crate::policy::register(engine);
     crate::derived::register(engine);
     crate::access::register_views(engine);

@@ -96,15 +96,17 @@ fn table(scope: &ViewScope, table: &Object) -> Result<Vec<Facts>> {
         ("IS_TYPED", yes_or_no(true)),
         ("IS_DYNAMIC", yes_or_no(table.kind == ObjectKind::DynamicTable)),
     ];
-    facts.extend(
-        ["AUTO_CLUSTERING_ON", "IS_ICEBERG", "IS_IMMUTABLE", "IS_HYBRID"]
-            .map(|name| (name, yes_or_no(false))),
-    );
-    if !table.kind.has_rows() {
+    let properties = table.kind.has_rows().then(|| table.definition::<TableProperties>()).transpose()?;
+    facts.push((
+        "AUTO_CLUSTERING_ON",
+        yes_or_no(properties.as_ref().is_some_and(TableProperties::reclusters)),
+    ));
+    facts.extend(["IS_ICEBERG", "IS_IMMUTABLE", "IS_HYBRID"].map(|name| (name, yes_or_no(false))));
+    let Some(properties) = properties else {
         facts.push(("IS_TRANSIENT", Value::Null));
         return Ok(vec![facts]);
-    }
-    facts.push(("CLUSTERING_KEY", table.definition::<TableProperties>()?.clustering_key().into()));
+    };
+    facts.push(("CLUSTERING_KEY", properties.clustering_key().into()));
     facts.push(("RETENTION_TIME", scope.reader.retention_days(table)?.into()));
     if table.dropped_at.is_none() {
         let size = scope.context.visible_size(scope.reader, table.id)?;

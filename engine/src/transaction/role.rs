@@ -34,6 +34,7 @@ impl Role {
                 moulin_sql::Maintain::Show | moulin_sql::Maintain::Keys(moulin_sql::KeyCommand::Show),
             )
             | Statement::Describe { .. }
+            | Statement::DescribeSearchOptimization(_)
             | Statement::Use { .. }
             | Statement::AlterSession(_)
             | Statement::Put(_)

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from harness import Client, Server
@@ -15,9 +15,11 @@ PATIENCE_SECONDS = 1800
 
 
 @contextlib.contextmanager
-def new_server(binary: Path, work: Path) -> Iterator[tuple[Server, Client]]:
+def new_server(
+    binary: Path, work: Path, environment: Mapping[str, str] | None = None
+) -> Iterator[tuple[Server, Client]]:
     with tempfile.TemporaryDirectory(dir=work) as folder:
-        server = Server(binary, Path(folder, "data"), work, Path(folder, "log"))
+        server = Server(binary, Path(folder, "data"), work, Path(folder, "log"), environment)
         server.start()
         try:
             with open_own(server) as client:

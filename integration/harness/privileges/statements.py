@@ -198,6 +198,22 @@ ALTERATIONS = [
     guarded("", "ALTER RESOURCE MONITOR hidden_monitor SET CREDIT_QUOTA = 9", "MODIFY"),
     guarded("", "ALTER WAREHOUSE hidden_warehouse SET AUTO_SUSPEND = 5", "MODIFY"),
     guarded("Statement::Maintain Maintain::Compact", "ALTER TABLE hidden_table COMPACT", OWN),
+    guarded("Maintain::Recluster", "ALTER TABLE hidden_table RECLUSTER"),
+    guarded("", "ALTER TABLE hidden_table CLUSTER BY (n)", OWN),
+    guarded(
+        "",
+        "ALTER TABLE hidden_table ADD SEARCH OPTIMIZATION",
+        OWN,
+        f"ADD SEARCH OPTIMIZATION ON SCHEMA {SCHEMA}",
+    ),
+    guarded(
+        "Statement::DescribeSearchOptimization", "DESCRIBE SEARCH OPTIMIZATION ON hidden_table", "REFERENCES"
+    ),
+    guarded("", "SELECT SYSTEM$CLUSTERING_DEPTH('hidden_table', '(n)')", "SELECT"),
+    guarded("", "SELECT SYSTEM$CLUSTERING_INFORMATION('hidden_table', '(n)')", "SELECT"),
+    guarded("", "SELECT * FROM TABLE(AUTOMATIC_CLUSTERING_HISTORY(TABLE_NAME => 'hidden_table'))", "SELECT"),
+    open_to_all("", "SELECT * FROM TABLE(AUTOMATIC_CLUSTERING_HISTORY())"),
+    open_to_all("", "SELECT * FROM TABLE(SEARCH_OPTIMIZATION_HISTORY())"),
     guarded("Maintain::Show", "SHOW STORAGE", "MONITOR USAGE ON ACCOUNT"),
     guarded("Maintain::Reclaim", "ALTER STORAGE RECLAIM"),
     guarded("Maintain::PurgeHistory", "ALTER STORAGE PURGE HISTORY OF TABLE hidden_table"),

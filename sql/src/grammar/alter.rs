@@ -42,6 +42,10 @@ impl Cursor<'_> {
             ObjectType::Table if self.eat("COMPACT") => {
                 Ok(Statement::Maintain(crate::Maintain::Compact { table: name, if_exists }))
             }
+            ObjectType::Table if self.eat("RECLUSTER") => {
+                self.refuse(&["MAX_SIZE", "WHERE"], "ALTER TABLE .. RECLUSTER")?;
+                Ok(Statement::Maintain(crate::Maintain::Recluster { table: name, if_exists }))
+            }
             ObjectType::ExternalTable => {
                 // Snowflake's manual has it after the name for partitions.
                 let if_exists = if_exists || self.eat("IF EXISTS");

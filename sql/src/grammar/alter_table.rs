@@ -6,8 +6,7 @@ use sqlparser::tokenizer::Token;
 use crate::cursor::Cursor;
 use crate::statement::*;
 
-const OTHER_ACTIONS: &[&str] =
-    &["ADD DATA METRIC FUNCTION", "ADD SEARCH OPTIMIZATION", "DROP SEARCH OPTIMIZATION"];
+const OTHER_ACTIONS: &[&str] = &["ADD DATA METRIC FUNCTION"];
 
 pub(super) const OTHER_COLUMN_CHANGES: [&str; 4] =
     ["SET PROJECTION POLICY", "SET TAG", "UNSET PROJECTION POLICY", "UNSET TAG"];
@@ -17,8 +16,8 @@ impl Cursor<'_> {
         self.refuse(OTHER_ACTIONS, "ALTER TABLE")?;
         Ok(if let Some(change) = self.constraint_change()? {
             TableAction::Constraint(change)
-        } else if let Some(change) = self.clustering_change()? {
-            TableAction::Change(change)
+        } else if let Some(action) = self.layout_action()? {
+            action
         } else if self.eat("RENAME TO") {
             TableAction::RenameTo(self.name(ObjectType::Table)?)
         } else if self.eat("RENAME") {

@@ -1,14 +1,10 @@
-//! Constraints and clustering keys, in CREATE TABLE and ALTER TABLE.
+//! Constraints, in CREATE TABLE and ALTER TABLE.
 
-use moulin_types::{OptionValue, Options, Result};
-use sqlparser::tokenizer::Token;
+use moulin_types::Result;
 
 use crate::constraint::*;
 use crate::cursor::Cursor;
 use crate::statement::*;
-
-/// The option under which a table's clustering key is handed over, as the text of its expressions.
-pub const CLUSTER_BY: &str = "CLUSTER BY";
 
 const KEY_KINDS: [(&str, KeyKind); 3] =
     [("PRIMARY KEY", KeyKind::Primary), ("UNIQUE", KeyKind::Unique), ("FOREIGN KEY", KeyKind::Foreign)];
@@ -115,29 +111,5 @@ impl Cursor<'_> {
         }
         let kind = self.eat_one_of(&KEY_KINDS).ok_or_else(|| self.unexpected())?;
         Ok(ConstraintRef::Key(kind, if kind == KeyKind::Primary { Vec::new() } else { self.column_list()? }))
-    }
-
-    /// Adds `CLUSTER BY (..)` to the options, if it comes next.
-    pub(super) fn clustering_key(&mut self, options: &mut Options) -> Result<bool> {
-        if !self.eat(CLUSTER_BY) {
-            return Ok(false);
-        }
-        if self.peek(1) == &Token::LParen {
-            self.eat("LINEAR");
-        }
-        let parts = self.parenthesized(|list| list.comma_separated(Self::expr_text))?;
-        options.insert(CLUSTER_BY, OptionValue::Text(parts.join(", "))).map(|()| true)
-    }
-
-    /// What follows the name in ALTER TABLE, if it is about clustering.
-    pub(super) fn clustering_change(&mut self) -> Result<Option<PropertyChange>> {
-        let mut options = Options::default();
-        if self.eat("DROP CLUSTERING KEY") {
-            return Ok(Some(PropertyChange::Unset(vec![CLUSTER_BY.to_owned()])));
-        }
-        // Reclustering only tunes Snowflake's own compute.
-        let is_set =
-            self.clustering_key(&mut options)? || self.eat_any(&["RESUME RECLUSTER", "SUSPEND RECLUSTER"]);
-        Ok(is_set.then_some(PropertyChange::Set(options)))
     }
 }

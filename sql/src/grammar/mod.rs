@@ -9,6 +9,7 @@ mod derived;
 mod dml;
 mod external;
 mod history;
+mod layout;
 mod loading;
 mod maintenance;
 mod monitor;
@@ -27,7 +28,7 @@ use sqlparser::tokenizer::Token;
 use crate::cursor::Cursor;
 use crate::statement::*;
 
-pub use constraint::CLUSTER_BY;
+pub use layout::CLUSTER_BY;
 
 pub use routine::select_of;
 
@@ -199,6 +200,9 @@ impl Cursor<'_> {
     }
 
     fn describe(&mut self) -> Result<Statement> {
+        if self.eat("SEARCH OPTIMIZATION ON") {
+            return self.name(ObjectType::Table).map(Statement::DescribeSearchOptimization);
+        }
         let kind = if self.sees_bare_name() { ObjectType::Table } else { self.kind("DESCRIBE")? };
         let name = self.name(kind)?;
         if matches!(kind, ObjectType::Table | ObjectType::ExternalTable | ObjectType::View)

@@ -78,11 +78,18 @@ impl Reader {
         moved: &[Deletion],
         rewritten: impl IntoIterator<Item = &'a Partition>,
     ) -> Result<Vec<Deletion>> {
-        let mut ids = RoaringTreemap::new();
+        let (mut ids, mut first_move) = (RoaringTreemap::new(), u64::MAX);
         for Deletion { partition, positions } in moved {
             ids.extend(self.row_ids(files, partition, Some(positions))?);
+            let sql = "SELECT COALESCE(removed_version, 0) FROM partitions WHERE id = ?1";
+            first_move =
+                first_move.min(self.query_opt(sql, &[&partition.id], |row| row.get(0))?.unwrap_or(0));
         }
-        let rewritten = rewritten.into_iter().filter(|partition| partition.origin == Origin::Rewrite);
+        // In a clustered table, the ids' range alone would rule out no partition.
+        let may_have_them = |partition: &&Partition| {
+            partition.origin == Origin::Rewrite && partition.added_version >= first_move
+        };
+        let rewritten = rewritten.into_iter().filter(may_have_them);
         let found = self.rows_with_ids(files, rewritten, &ids)?;
         let count: u64 = found.iter().map(|deletion| deletion.positions.len()).sum();
         if count == ids.len() { Ok(found) } else { Err(overtaken()) }
@@ -160,18 +167,21 @@ impl Transaction<'_> {
     }
 
     /// Replaces `sources` by partitions that hold, with their ids, the rows that were live in them. The table's
-    /// rows stay the same, so the change log gets no entry. Returns false, having written nothing, if a
-    /// source has left the table.
+    /// rows stay the same, so the change log gets no entry. Gives the new partitions; or `None`, having written
+    /// nothing, if the table has been dropped or a source has left it.
     pub fn rewrite(
         &self,
         files: &PartitionFiles,
         table: ObjectId,
         sources: &[Partition],
         outputs: Vec<NewPartition>,
-    ) -> Result<bool> {
+    ) -> Result<Option<Vec<Partition>>> {
+        if self.object(table)?.is_none() {
+            return Ok(None);
+        }
         let mut deleted_since = Vec::new();
         for source in sources {
-            let Some(vector) = self.live_vector(source.id)? else { return Ok(false) };
+            let Some(vector) = self.live_vector(source.id)? else { return Ok(None) };
             let positions = vector - &*source.deleted;
             if !positions.is_empty() {
                 deleted_since.push(Deletion { partition: source.clone(), positions });
@@ -186,7 +196,15 @@ impl Transaction<'_> {
             self.store_vector(table, &partition, &positions)?;
         }
         sources.iter().try_for_each(|source| self.remove(table, source))?;
-        Ok(true)
+        self.note_rewrite(table).map(|()| Some(outputs))
+    }
+
+    /// Has maintenance look at the table again, on whichever node does that.
+    pub(crate) fn note_rewrite(&self, table: ObjectId) -> Result<()> {
+        self.send(
+            "UPDATE table_heads SET rewritten_version = ?2 WHERE table_id = ?1",
+            &[&table, &self.version()],
+        )
     }
 
     fn pass_fence(&self, table: ObjectId, read_version: u64) -> Result<()> {

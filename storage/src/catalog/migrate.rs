@@ -8,7 +8,7 @@ use moulin_types::{Error, ErrorCode, Result};
 use super::sql::Connection;
 
 /// Step `n` takes the format from version `n` to `n + 1`.
-pub(crate) const STEPS: &[&str] = &[FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4];
+pub(crate) const STEPS: &[&str] = &[FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5];
 
 const FORMAT_1: &str = concat!(
     include_str!("schema.sql"),
@@ -36,6 +36,8 @@ const FORMAT_2: &str = concat!(
 const FORMAT_3: &str = include_str!("../metering/schema.sql");
 
 const FORMAT_4: &str = include_str!("../derived/schema.sql");
+
+const FORMAT_5: &str = include_str!("../layout/schema.sql");
 
 /// The catalog's format version, which is 0 for an empty database.
 pub(crate) fn format_version(connection: &Connection) -> Result<u64> {

@@ -152,10 +152,10 @@ impl RowReader {
 }
 
 /// These positions, a batch at a time.
-fn batches(positions: RoaringBitmap) -> impl Iterator<Item = Picks> {
+fn batches(positions: RoaringBitmap, batch_rows: usize) -> impl Iterator<Item = Picks> {
     let mut positions = positions.into_iter();
     // Not `next_many`, which in roaring 0.12 overflows on a run of 65,536 and skips it.
-    let batches = std::iter::repeat_with(move || Picks::at(positions.by_ref().take(BATCH_ROWS).collect()));
+    let batches = std::iter::repeat_with(move || Picks::at(positions.by_ref().take(batch_rows).collect()));
     batches.take_while(|picks| !picks.is_empty())
 }
 
@@ -189,7 +189,9 @@ impl Reader {
         let wanted = [WantedColumn { field_id: ROW_ID_FIELD, sql_type: HIDDEN_TYPE, form: Form::Narrow }];
         let mut reader = PartitionReader::open(files, &data, partition.checksum, &wanted, BATCH_ROWS)?;
         let mut ids = Vec::new();
-        for picks in batches(positions.map_or_else(|| partition.all_positions(), RoaringBitmap::clone)) {
+        for picks in
+            batches(positions.map_or_else(|| partition.all_positions(), RoaringBitmap::clone), BATCH_ROWS)
+        {
             let read = reader.read(0, &picks)?.values()?;
             ids.extend(read.as_primitive::<Int64Type>().values().iter().map(|id| id.cast_unsigned()));
         }
@@ -220,6 +222,16 @@ impl Store {
         partition: &Partition,
         schema: &TableSchema,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        self.read_partition_by(partition, schema, BATCH_ROWS)
+    }
+
+    /// The same, in batches of this many rows.
+    pub(crate) fn read_partition_by(
+        &self,
+        partition: &Partition,
+        schema: &TableSchema,
+        batch_rows: usize,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let wanted = schema.with_row_ids().columns.into_iter().map(
             |Column { field_id, sql_type, initial, .. }| {
                 let wide = matches!(sql_type, SqlType::Timestamp { kind: TimestampKind::Tz, .. })
@@ -229,8 +241,8 @@ impl Store {
             },
         );
         let (wanted, data): (Vec<_>, _) = (wanted.collect(), self.partition_data(partition)?);
-        let mut reader = RowReader::open(self.files(), (partition, &data), &wanted, BATCH_ROWS)?;
-        Ok(batches(partition.live_positions()).map(move |picks| {
+        let mut reader = RowReader::open(self.files(), (partition, &data), &wanted, batch_rows)?;
+        Ok(batches(partition.live_positions(), batch_rows).map(move |picks| {
             let arrays = (0..wanted.len()).map(|column| reader.read(column, &picks)?.values());
             Rows::batch_of(std::iter::repeat(""), arrays.collect::<Result<_>>()?, picks.len())
         }))

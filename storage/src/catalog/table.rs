@@ -96,7 +96,7 @@ fn deserialize_vector<'a, D: serde::Deserializer<'a>>(
 }
 
 impl Partition {
-    pub(super) fn of(
+    pub(crate) fn of(
         new: &NewPartition,
         id: PartitionId,
         origin: Origin,
@@ -280,6 +280,7 @@ impl Transaction<'_> {
                 copy.uncommitted_bytes = Some(self.inline_bytes(original.id)?[..].into());
             }
             self.record_partition(table_id, &copy)?;
+            self.share_layout(original.id, table_id, copy.id)?;
             if !original.deleted.is_empty() {
                 self.store_vector(table_id, &copy, &original.deleted)?;
             }

@@ -53,6 +53,7 @@ privileges! {
     Monitor = "MONITOR",
     Modify = "MODIFY",
     Apply = "APPLY",
+    AddSearchOptimization = "ADD SEARCH OPTIMIZATION",
     UseAnyRole = "USE_ANY_ROLE",
     ModifyProgrammaticAuthenticationMethods = "MODIFY PROGRAMMATIC AUTHENTICATION METHODS",
     ManageGrants = "MANAGE GRANTS",
@@ -101,6 +102,7 @@ impl Privilege {
         match kind {
             Kind::Database => &[Create(Kind::Schema), Modify, Monitor, Usage],
             Kind::Schema => &[
+                AddSearchOptimization,
                 Create(Kind::Alert),
                 Create(Kind::DynamicTable),
                 Create(Kind::ExternalTable),

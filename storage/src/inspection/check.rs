@@ -195,6 +195,14 @@ impl Inspection {
                 checked
                     .damage
                     .extend(reader.fault_of(&record, &files).map(|problem| record.damage(owner, &problem)));
+                if !matches!(reader.has_whole_filters(record.id), Ok(true)) {
+                    let problem = format!(
+                        "A search filter of partition {} is damaged, and no row is. Drop and add the table's search \
+                         optimization.",
+                        record.id.0
+                    );
+                    checked.damage.push(Damage::of(owner, &problem));
+                }
                 if let Some(key) = record.file_key.clone() {
                     named.entry(key).or_default().push((record, Arc::clone(owner)));
                 }
@@ -290,6 +298,9 @@ impl Reader {
         });
         if !matches!(fits, Ok(None | Some(true))) {
             return Some(format!("The deletion vector of partition {number} is damaged."));
+        }
+        if self.check_survey(record.id).is_err() {
+            return Some(format!("The range of the clustering key in partition {number} cannot be read."));
         }
         match record.file_key.is_none().then(|| self.inline_bytes(record.id))? {
             Ok(bytes) => record

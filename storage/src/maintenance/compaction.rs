@@ -3,16 +3,22 @@
 //! Rows keep their ids, and the swap is no change to streams. It takes no lock: deletes that commit before
 //! or after it follow their rows. The originals become history, and are kept for as long as that is, so a row
 //! is rewritten only into a partition several times the size of the one that it leaves.
+//!
+//! Partitions that reclustering has put in a run are compacted only with their neighbours there, in the key's order.
+
+use std::collections::BTreeMap;
 
 use moulin_types::Result;
 
 use super::Pace;
-use crate::partition::PartitionWriter;
+use crate::catalog::sql::Row;
+use crate::layout::CompileKey;
+use crate::partition::{NewPartition, PartitionWriter};
 use crate::{ObjectId, Partition, Reader, Store, TableSchema};
 
-/// A partition is small if it is below both of these, which are an eighth of a full one.
-const SMALL_BYTES: u64 = 2 << 20;
-const SMALL_ROWS: u64 = 1 << 17;
+/// A partition is small if it has under this share of a full one's rows, and of its bytes.
+const SMALL_SHARE: u64 = 8;
+const SMALL_BYTES: u64 = (16 << 20) / SMALL_SHARE;
 /// A merge takes at least this many partitions, and this many times the bytes of the largest.
 const MERGED_MIN: usize = 8;
 const GROWTH_MIN: u64 = 4;
@@ -24,7 +30,7 @@ const STEP_BYTES_MAX: u64 = 14 << 20;
 const STEP_PARTITIONS_MAX: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Effort {
+pub(crate) enum Effort {
     /// Only what pays for the space that the originals go on taking.
     Worthwhile,
     /// Every small partition, and every one with a deleted row.
@@ -37,9 +43,33 @@ pub struct Compacted {
     pub partitions_added: u64,
 }
 
+impl std::ops::AddAssign for Compacted {
+    fn add_assign(&mut self, more: Self) {
+        self.partitions_removed += more.partitions_removed;
+        self.partitions_added += more.partitions_added;
+    }
+}
+
+impl Effort {
+    /// The fewest small partitions that are merged.
+    pub fn merged_min(self) -> usize {
+        if self == Self::Full { 2 } else { MERGED_MIN }
+    }
+}
+
+/// A size in units of the least that is not small, where a full partition has `partition_rows`.
+pub(crate) fn fullness(rows: u64, bytes: u64, partition_rows: u64) -> f64 {
+    f64::max(bytes as f64 / SMALL_BYTES as f64, (rows * SMALL_SHARE) as f64 / partition_rows as f64)
+}
+
+/// Whether a rewrite gains anything. Numbers of different widths can keep partitions apart.
+pub(crate) fn is_smaller(sources: &[Partition], outputs: &[NewPartition]) -> bool {
+    outputs.len() < sources.len() || sources.iter().any(|source| !source.deleted.is_empty())
+}
+
 /// What the choice of partitions goes by.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Candidate {
+pub(crate) struct Candidate {
     pub id: u64,
     pub first_row_id: u64,
     pub rows: u64,
@@ -48,15 +78,26 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
+    pub fn of(partition: &Partition) -> Self {
+        let &Partition { id, first_row_id, rows, bytes, .. } = partition;
+        Self { id: id.0, first_row_id, rows, deleted_rows: partition.deleted.len(), bytes }
+    }
+
+    /// From a row that starts with the fields, in their order.
+    pub fn from_row(row: &Row) -> Result<Self> {
+        let (id, first_row_id, bytes) = (row.get(0)?, row.get(1)?, row.get(4)?);
+        Ok(Self { id, first_row_id, rows: row.get(2)?, deleted_rows: row.get(3)?, bytes })
+    }
+
     pub fn live_bytes(&self) -> u64 {
         self.bytes - self.bytes * self.deleted_rows / self.rows
     }
 
-    fn is_small(&self) -> bool {
-        self.live_bytes() < SMALL_BYTES && self.rows - self.deleted_rows < SMALL_ROWS
+    pub fn fullness(&self, partition_rows: u64) -> f64 {
+        fullness(self.rows - self.deleted_rows, self.live_bytes(), partition_rows)
     }
 
-    fn is_wasteful(&self, effort: Effort) -> bool {
+    pub fn is_wasteful(&self, effort: Effort) -> bool {
         let is_much = self.deleted_rows * 100 >= self.rows * DELETED_PERCENT_MIN
             && self.bytes - self.live_bytes() >= DELETED_BYTES_MIN;
         is_much || (effort == Effort::Full && self.deleted_rows > 0)
@@ -64,10 +105,10 @@ impl Candidate {
 }
 
 /// The partitions to rewrite, a commit's worth at a time. Neighbours stay together, which keeps bounds tight.
-pub(super) fn plan(candidates: Vec<Candidate>, effort: Effort) -> Vec<Vec<Candidate>> {
+pub(super) fn plan(candidates: Vec<Candidate>, effort: Effort, partition_rows: u64) -> Vec<Vec<Candidate>> {
     let (mut chosen, mut small): (Vec<_>, Vec<_>) =
         candidates.into_iter().partition(|candidate| candidate.is_wasteful(effort));
-    small.retain(Candidate::is_small);
+    small.retain(|candidate| candidate.fullness(partition_rows) < 1.0);
     small.sort_unstable_by_key(Candidate::live_bytes);
     let mut total: u64 = small.iter().map(Candidate::live_bytes).sum();
     while effort == Effort::Worthwhile
@@ -107,24 +148,37 @@ enum Swap {
 }
 
 impl Reader {
-    /// The live tables whose rows have changed after a version.
+    /// The live tables whose rows, partitions or definitions have changed after a version.
     pub(super) fn tables_changed_after(&self, version: u64) -> Result<Vec<ObjectId>> {
         let sql = "SELECT table_id FROM table_heads JOIN objects ON id = table_id
-                   WHERE (changed_version > ?1 OR since_version > ?1) AND removed_version IS NULL";
+                   WHERE (changed_version > ?1 OR rewritten_version > ?1 OR since_version > ?1)
+                   AND removed_version IS NULL";
         self.query_rows(sql, &[&version], |row| row.get(0))
     }
 
-    fn candidates(&self, table: ObjectId) -> Result<Vec<Candidate>> {
+    /// By the run that they are in.
+    fn candidates(
+        &self,
+        table: ObjectId,
+        compile: CompileKey,
+    ) -> Result<BTreeMap<Option<i64>, Vec<Candidate>>> {
+        let mut candidates = BTreeMap::<_, Vec<_>>::new();
+        let Some(defined) = self.table_layout(table)? else { return Ok(candidates) };
+        // A key that cannot be compiled is reclustering's to report.
+        let signature =
+            defined.key().and_then(|key| compile(key, &defined.columns).ok()).map(|key| key.signature);
         self.query_rows(
-            "SELECT id, first_row_id, p.row_count, COALESCE(v.row_count, 0), byte_count
+            "SELECT id, first_row_id, p.row_count, COALESCE(v.row_count, 0), byte_count, c.run
              FROM partitions AS p LEFT JOIN deletion_vectors AS v ON v.partition_id = id
-             WHERE table_id = ?1 AND removed_version IS NULL AND (byte_count < ?2 OR v.row_count > 0)",
-            &[&table, &SMALL_BYTES],
+               LEFT JOIN clustered_partitions AS c ON c.partition_id = id AND c.signature = ?3
+             WHERE p.table_id = ?1 AND removed_version IS NULL AND (byte_count < ?2 OR v.row_count > 0)",
+            &[&table, &SMALL_BYTES, &signature],
             |row| {
-                let (id, first_row_id, bytes) = (row.get(0)?, row.get(1)?, row.get(4)?);
-                Ok(Candidate { id, first_row_id, rows: row.get(2)?, deleted_rows: row.get(3)?, bytes })
+                candidates.entry(row.get(5)?).or_default().push(Candidate::from_row(row)?);
+                Ok(())
             },
-        )
+        )?;
+        Ok(candidates)
     }
 
     /// The table's columns, and those of the partitions that are still live. `None` if it has been dropped.
@@ -142,28 +196,37 @@ impl Reader {
 
 impl Store {
     /// One pass over the table.
-    pub(super) fn compact(&self, table: ObjectId, effort: Effort, pace: &mut Pace) -> Result<Compacted> {
-        let mut done = Compacted::default();
-        for step in plan(self.read(|reader| reader.candidates(table))?, effort) {
-            pace()?;
-            let Compacted { partitions_removed, partitions_added } =
-                self.rewrite(table, &step, Swap::IfSmaller)?;
-            done.partitions_removed += partitions_removed;
-            done.partitions_added += partitions_added;
+    pub(super) fn compact(
+        &self,
+        (table, compile): (ObjectId, CompileKey),
+        effort: Effort,
+        pace: &mut Pace,
+    ) -> Result<Compacted> {
+        let (mut done, partition_rows) = (Compacted::default(), self.files().partition_rows());
+        for (run, candidates) in self.read(|reader| reader.candidates(table, compile))? {
+            let Some(run) = run else {
+                for step in plan(candidates, effort, partition_rows) {
+                    pace()?;
+                    done += self.rewrite(table, &step, Swap::IfSmaller)?;
+                }
+                continue;
+            };
+            let small =
+                candidates.iter().filter(|candidate| candidate.fullness(partition_rows) < 1.0).count();
+            let wasteful = candidates.iter().filter(|candidate| candidate.is_wasteful(effort)).count();
+            // No more steps than there is work for now, however many rows are deleted meanwhile.
+            for _ in 0..small / effort.merged_min() + wasteful {
+                pace()?;
+                let Some(step) = self.compact_run((table, compile), (run, effort), pace)? else { break };
+                done += step;
+            }
         }
         Ok(done)
     }
 
     /// Stores these partitions' rows again, in the table's present columns. Blocks.
     pub fn renew_partitions(&self, table: ObjectId, partitions: &[Partition]) -> Result<()> {
-        let candidates = partitions.iter().map(|partition| Candidate {
-            id: partition.id.0,
-            first_row_id: partition.first_row_id,
-            rows: partition.rows,
-            deleted_rows: partition.deleted.len(),
-            bytes: partition.bytes,
-        });
-        for step in in_steps(candidates.collect()) {
+        for step in in_steps(partitions.iter().map(Candidate::of).collect()) {
             self.files().disk_space()?.check()?;
             self.rewrite(table, &step, Swap::Always)?;
         }
@@ -208,16 +271,11 @@ impl Store {
         let outputs = writer.finish()?;
         let done =
             Compacted { partitions_removed: sources.len() as u64, partitions_added: outputs.len() as u64 };
-        // Numbers of different widths can keep partitions apart.
-        let is_smaller =
-            outputs.len() < sources.len() || sources.iter().any(|source| !source.deleted.is_empty());
-        if sources.is_empty() || (swap == Swap::IfSmaller && !is_smaller) {
+        if sources.is_empty() || (swap == Swap::IfSmaller && !is_smaller(&sources, &outputs)) {
             return Ok(Compacted::default());
         }
         let files = self.files().clone();
-        let swap = self.commit(move |tx| {
-            Ok(tx.object(table)?.is_some() && tx.rewrite(&files, table, &sources, outputs)?)
-        });
-        Ok(if swap.wait()? { done } else { Compacted::default() })
+        let swap = self.commit(move |tx| tx.rewrite(&files, table, &sources, outputs));
+        Ok(swap.wait()?.map_or_else(Compacted::default, |_| done))
     }
 }

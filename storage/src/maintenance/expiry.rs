@@ -77,6 +77,7 @@ impl Transaction<'_> {
             &[&id, &floor, &RECORDS_PER_STEP],
         )?;
         if deleted >= RECORDS_PER_STEP
+            || self.expire_filters(id, removed_by(floor), floor)?
             || self.delete_partitions(id, floor)?
             || self.delete_partitions(reject_owner(id), floor)?
         {
@@ -103,6 +104,7 @@ impl Transaction<'_> {
         for (id, file_key, bytes) in &records {
             self.send("DELETE FROM partitions WHERE id = ?1", &[id])?;
             self.send("DELETE FROM deletion_vectors WHERE partition_id = ?1", &[id])?;
+            self.send("DELETE FROM clustered_partitions WHERE partition_id = ?1", &[id])?;
             match file_key {
                 Some(key) => self.discard_file(table, *id, key, *bytes)?,
                 None => _ = self.execute("DELETE FROM inline_partitions WHERE partition_id = ?1", &[id])?,
@@ -116,6 +118,7 @@ impl Transaction<'_> {
         self.send("DELETE FROM table_heads WHERE table_id = ?1", &[&id])?;
         self.send("DELETE FROM retained_files WHERE table_id = ?1", &[&id])?;
         self.send("DELETE FROM registry_refreshes WHERE owner_id = ?1", &[&id])?;
+        self.send("DELETE FROM clustering_errors WHERE table_id = ?1", &[&id])?;
         self.forget_object(id)
     }
 }

@@ -1,4 +1,4 @@
-//! Maintenance: compaction, the expiry of history, and the removal of files.
+//! Maintenance: compaction, the work on tables' [layout](crate::layout), the expiry of history, and the removal of files.
 //!
 //! Nothing else deletes a partition. Bytes go only after all of these: the history that has them is given
 //! up, every pin from before that has ended, no clone names them, and no other copy of the data folder needs
@@ -27,12 +27,13 @@ use moulin_types::{Error, Result};
 use parking_lot::Mutex;
 
 pub use compaction::Compacted;
+pub(crate) use compaction::{Candidate, Effort, fullness, is_smaller};
 pub use schedule::Schedule;
 pub use usage::{TableUsage, Usage};
 
 use crate::encryption::KeyUsage;
+use crate::layout::{CompileKey, Reach};
 use crate::{ObjectId, Store};
-use compaction::Effort;
 use expiry::Decision;
 
 /// How long [`Maintenance::reclaim`] waits for the statements that were running when it began.
@@ -64,6 +65,7 @@ pub struct Reclaimed {
 pub struct Maintenance {
     store: Arc<Store>,
     policy: Policy,
+    compile_key: CompileKey,
     empty_caches: Box<dyn Fn() + Send + Sync>,
     cleaning: Mutex<Cleaning>,
     /// How many statements wait for clean-up, which then takes no rests.
@@ -95,12 +97,14 @@ impl Maintenance {
     pub fn new(
         store: Arc<Store>,
         policy: Policy,
+        compile_key: CompileKey,
         empty_caches: impl Fn() + Send + Sync + 'static,
     ) -> Arc<Self> {
         let (cleaning, waiting, last_failure) = Default::default();
         Arc::new(Self {
             store,
             policy,
+            compile_key,
             empty_caches: Box::new(empty_caches),
             cleaning,
             waiting,
@@ -110,7 +114,19 @@ impl Maintenance {
 
     /// Merges all small partitions of a table, and rewrites all that have deleted rows. Blocks.
     pub fn compact(&self, table: ObjectId, pace: &mut Pace) -> Result<Compacted> {
-        self.store.compact(table, Effort::Full, pace)
+        self.store.compact((table, self.compile_key), Effort::Full, pace)
+    }
+
+    /// Leaves no overlap among the partitions that a clustered table has now, even if its reclustering is
+    /// suspended. Blocks.
+    pub fn recluster(&self, table: ObjectId, pace: &mut Pace) -> Result<Compacted> {
+        let (reach, mut done) =
+            (Reach::Through(self.store.read(|reader| reader.version())?), Compacted::default());
+        while let Some(step) = self.store.recluster_step((table, self.compile_key), reach, pace)? {
+            done += step;
+            pace()?;
+        }
+        Ok(done)
     }
 
     /// Deletes now whatever has expired. The caller must hold no pin. Blocks.

@@ -1,6 +1,6 @@
 //! The thread that runs maintenance by itself, in a bounded share of one core.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -9,10 +9,10 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use jiff::Timestamp;
 use moulin_types::{Error, ErrorCode, Result};
 
-use super::compaction::Effort;
-use super::{Depth, Maintenance};
+use super::{Depth, Effort, Maintenance};
 use crate::ObjectId;
 use crate::cluster::Share;
+use crate::layout::Reach;
 
 /// After each step, the thread rests this many times as long as the step took.
 const REST_FACTOR: u32 = 4;
@@ -22,6 +22,8 @@ const NAP: Duration = Duration::from_millis(100);
 const CLEANING_INTERVALS: u32 = 60;
 const LOW_DISK_INTERVALS: u32 = 5;
 const THOROUGH_INTERVALS: u32 = 6 * 3600;
+/// Clustering keys are compiled and evaluated by recursion.
+const STACK_BYTES: usize = 64 << 20;
 
 /// Maintenance runs until this is dropped.
 pub struct Schedule {
@@ -37,7 +39,8 @@ impl Schedule {
             Worker::new(&maintenance, stopped).run();
             drop((maintenance, running));
         };
-        let thread = std::thread::Builder::new().name("maintenance".to_owned()).spawn(run);
+        let thread =
+            std::thread::Builder::new().name("maintenance".to_owned()).stack_size(STACK_BYTES).spawn(run);
         thread.map(|_| Self { stop, ended }).map_err(|error| Error::io("start maintenance", error))
     }
 
@@ -72,14 +75,22 @@ impl Throttle<'_> {
     }
 }
 
+/// What there may be to do for a table, in the order in which it is done.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Chore {
+    Compact,
+    Recluster,
+    Filter,
+}
+
 struct Worker<'a> {
     maintenance: &'a Maintenance,
     throttle: Throttle<'a>,
     seen_version: u64,
     /// As it was when that was seen.
     share: Share,
-    /// The tables to look at, and from when on.
-    due: HashMap<ObjectId, Instant>,
+    /// What to look at, and from when on.
+    due: BTreeMap<(Chore, ObjectId), Instant>,
     cleaned: Option<Instant>,
     cleaned_thoroughly: Instant,
 }
@@ -93,33 +104,39 @@ impl<'a> Worker<'a> {
             throttle,
             seen_version: 0,
             share: maintenance.store.share(),
-            due: HashMap::new(),
+            due: BTreeMap::new(),
             cleaned: None,
             cleaned_thoroughly: now,
         }
     }
 
     fn run(mut self) {
-        while self.throttle.rest(self.maintenance.policy.interval).is_ok() {
-            self.round();
+        let mut is_busy = false;
+        while self
+            .throttle
+            .rest(if is_busy { Duration::ZERO } else { self.maintenance.policy.interval })
+            .is_ok()
+        {
+            is_busy = self.round();
         }
     }
 
-    fn round(&mut self) {
+    /// Whether the work on some table's layout goes on. That takes a step a round, so nothing else waits long.
+    fn round(&mut self) -> bool {
         if std::mem::replace(&mut self.share, self.maintenance.store.share()) != self.share {
             self.seen_version = 0;
         }
         let is_low = self.maintenance.store.files().disk_space().is_ok_and(|disk| disk.is_low());
         // Compaction takes space long before it gives any back.
-        if !is_low {
-            let compacted = self.compact();
-            self.report(compacted);
-        }
+        let tended = if is_low { Ok(false) } else { self.tend_tables() };
+        let is_busy = matches!(tended, Ok(true));
+        self.report(tended.map(drop));
         let cleaned = self.clean(if is_low { LOW_DISK_INTERVALS } else { CLEANING_INTERVALS });
         self.report(cleaned);
+        is_busy
     }
 
-    fn compact(&mut self) -> Result<()> {
+    fn tend_tables(&mut self) -> Result<bool> {
         let Maintenance { store, policy, .. } = self.maintenance;
         let (seen, now) = (self.seen_version, Instant::now());
         let (version, changed) = store.read(|reader| match reader.version()? {
@@ -127,21 +144,47 @@ impl<'a> Worker<'a> {
             version => Ok((version, reader.tables_changed_after(seen)?)),
         })?;
         self.seen_version = version;
-        changed.into_iter().for_each(|table| _ = self.due.entry(table).or_insert(now));
-        self.due.retain(|table, _| self.share.includes(format!("compaction {table}")));
-        let tables: Vec<_> = self.due.extract_if(|_, due| *due <= now).map(|(table, _)| table).collect();
-        for table in tables {
-            let compacted = store.compact(table, Effort::Worthwhile, &mut || self.throttle.pace());
-            match &compacted {
-                Ok(done) if done.partitions_removed == 0 => {}
-                // What it wrote may be enough for a larger merge.
-                Ok(_) => _ = self.due.insert(table, now),
-                Err(_) => _ = self.due.insert(table, Instant::now() + policy.interval * CLEANING_INTERVALS),
+        for chore in [Chore::Compact, Chore::Recluster, Chore::Filter] {
+            changed.iter().for_each(|&table| _ = self.due.entry((chore, table)).or_insert(now));
+        }
+        self.due.retain(|(_, table), _| self.share.includes(format!("compaction {table}")));
+        let chores: Vec<_> = self.due.extract_if(.., |_, due| *due <= now).map(|(chore, _)| chore).collect();
+        let mut is_busy = false;
+        for (chore, table) in chores {
+            let has_more = self.tend(chore, table);
+            match &has_more {
+                Ok(false) => {}
+                Ok(true) => {
+                    self.due.insert((chore, table), now);
+                    // New rows always lack filters, and theirs can wait for the next interval.
+                    is_busy |=
+                        chore == Chore::Recluster || (chore == Chore::Filter && !changed.contains(&table));
+                }
+                Err(_) => {
+                    _ = self.due.insert((chore, table), Instant::now() + policy.interval * CLEANING_INTERVALS)
+                }
             }
-            self.report(compacted.map(drop));
+            self.report(has_more.map(drop));
             self.throttle.pace()?;
         }
-        Ok(())
+        Ok(is_busy)
+    }
+
+    /// Whether there may be more to do. What compaction writes may be enough for a larger merge.
+    fn tend(&mut self, chore: Chore, table: ObjectId) -> Result<bool> {
+        let (store, subject) = (&self.maintenance.store, (table, self.maintenance.compile_key));
+        let pace = &mut || self.throttle.pace();
+        match chore {
+            Chore::Compact => Ok(store.compact(subject, Effort::Worthwhile, pace)?.partitions_removed > 0),
+            Chore::Filter => store.filter_step(subject, pace),
+            Chore::Recluster => match store.recluster_step(subject, Reach::Worthwhile, pace) {
+                Err(error) if error.code() != ErrorCode::Cancelled => {
+                    let failure = error.clone();
+                    store.commit(move |tx| tx.add_clustering_error(table, &failure)).wait().and(Err(error))
+                }
+                step => step.map(|step| step.is_some()),
+            },
+        }
     }
 
     fn clean(&mut self, intervals: u32) -> Result<()> {

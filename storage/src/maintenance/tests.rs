@@ -12,7 +12,8 @@ use tempfile::TempDir;
 
 use super::compaction::{Candidate, Effort, plan};
 use super::{Depth, Maintenance, Policy, Reclaimed};
-use crate::partition::{NewPartition, PartitionWriter};
+use crate::layout::{Key, KeyDefinition};
+use crate::partition::{NewPartition, PARTITION_ROWS_MAX, PartitionWriter};
 use crate::{Column, NewObject, Object, ObjectId, ObjectKind, RowChanges, Store, TableSchema, TableSnapshot};
 
 /// More than fit in an inline partition.
@@ -29,6 +30,10 @@ fn schema() -> TableSchema {
     TableSchema { columns: vec![Column::new(1, "N", SqlType::INTEGER)] }
 }
 
+fn no_key(_: KeyDefinition, _: &[Column]) -> moulin_types::Result<Key> {
+    Err(moulin_types::Error::internal("these tables have no clustering key"))
+}
+
 impl Rig {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
@@ -37,7 +42,7 @@ impl Rig {
         let table = store.commit(|tx| tx.create_object(new)).wait().unwrap();
         let day = Duration::from_secs(86_400);
         let policy = Policy { interval: day, load_history_retention: day, reject_retention: None };
-        Self { dir, maintenance: Maintenance::new(store.clone(), policy, || {}), store, table }
+        Self { dir, maintenance: Maintenance::new(store.clone(), policy, no_key, || {}), store, table }
     }
 
     fn write(&self, rows: i64) -> moulin_types::Result<Vec<NewPartition>> {
@@ -118,9 +123,8 @@ fn a_delete_between_the_reading_and_the_commit_of_a_rewrite_stays_deleted() {
     }
     rig.delete(&before, &[0, 4]);
     let (files, table, outputs) = (rig.store.files().clone(), rig.table.id, writer.finish().unwrap());
-    assert!(
-        rig.store.commit(move |tx| tx.rewrite(&files, table, &before.partitions, outputs)).wait().unwrap()
-    );
+    let swap = rig.store.commit(move |tx| tx.rewrite(&files, table, &before.partitions, outputs));
+    assert!(swap.wait().unwrap().is_some());
     rig.purge();
     assert_eq!(rig.row_ids(&rig.snapshot()), [1, 2, 3, 5, 6, 7, 8]);
 }
@@ -191,7 +195,7 @@ proptest! {
         for (commits, bytes) in bursts {
             live.extend((0..commits).map(|_| new(bytes)));
             loaded += commits as u64 * bytes;
-            while let Some(step) = plan(live.clone(), Effort::Worthwhile).pop() {
+            while let Some(step) = plan(live.clone(), Effort::Worthwhile, PARTITION_ROWS_MAX).pop() {
                 let bytes = step.iter().map(Candidate::live_bytes).sum();
                 live.retain(|partition| step.iter().all(|merged| merged.id != partition.id));
                 live.push(new(bytes));

@@ -5,7 +5,7 @@ use moulin_types::{Error, ObjectName, Result};
 
 use crate::{Object, ObjectId, ObjectKind, Reader, Transaction};
 
-const KEPT: SignedDuration = SignedDuration::from_hours(365 * 24);
+pub(crate) const KEPT: SignedDuration = SignedDuration::from_hours(365 * 24);
 const HOUR_SECONDS: i64 = 3600;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,10 +47,14 @@ impl Reader {
 }
 
 impl Transaction<'_> {
+    /// When it began.
+    pub(crate) fn present_hour(&self) -> Result<Timestamp> {
+        Timestamp::from_second(self.now().as_second() / HOUR_SECONDS * HOUR_SECONDS).map_err(Error::internal)
+    }
+
     /// Adds to the present hour, and forgets the hours that are a year old.
     pub fn add_compute_usage(&self, object: &Object, Amount { micros, nanocredits }: Amount) -> Result<()> {
-        let hour = self.now().as_second() / HOUR_SECONDS * HOUR_SECONDS;
-        let hour = Timestamp::from_second(hour).map_err(Error::internal)?;
+        let hour = self.present_hour()?;
         let ObjectName { database, schema, name } = self.full_name(object)?;
         self.execute(
             "INSERT INTO compute_usage

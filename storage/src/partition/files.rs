@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use moulin_types::{Error, Result};
@@ -28,6 +29,7 @@ pub struct PartitionFiles {
     keys: Arc<Keys>,
     leases: Mutex<Leases>,
     reserve_bytes: Mutex<Option<u64>>,
+    partition_rows: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -46,6 +48,7 @@ impl PartitionFiles {
             keys: Arc::default(),
             leases: Mutex::default(),
             reserve_bytes: Mutex::default(),
+            partition_rows: super::PARTITION_ROWS_MAX.into(),
         })
     }
 
@@ -80,6 +83,15 @@ impl PartitionFiles {
     /// Sets the free space that new rows must leave on the disk. `None` picks it by the disk's size.
     pub fn set_reserve(&self, bytes: Option<u64>) {
         *self.reserve_bytes.lock() = bytes;
+    }
+
+    /// Sets the rows at which new partitions end.
+    pub fn set_partition_rows(&self, rows: u64) {
+        self.partition_rows.store(rows, Relaxed);
+    }
+
+    pub(crate) fn partition_rows(&self) -> u64 {
+        self.partition_rows.load(Relaxed)
     }
 
     pub fn disk_space(&self) -> Result<DiskSpace> {

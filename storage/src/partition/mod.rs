@@ -46,9 +46,11 @@ pub use files::PartitionFiles;
 use files::UncommittedFile;
 pub use leaf::Picked;
 pub use picks::Picks;
+pub(crate) use prefix::PrefixRange;
 pub use reader::{PartitionReader, WantedColumn};
 pub use stats::{Bounds, ColumnStats, PartitionStats};
 pub use writer::PartitionWriter;
+pub(crate) use writer::{PARTITION_ROWS_MAX, input_bytes};
 
 use crate::PartitionId;
 use crate::catalog::rows::ROW_ID_FIELD;

@@ -24,7 +24,7 @@ impl Prefix {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct PrefixRange {
+pub(crate) struct PrefixRange {
     min: Prefix,
     max: Prefix,
 }

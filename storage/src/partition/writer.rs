@@ -41,7 +41,9 @@ pub(super) struct Limits {
     pub inline_bytes: usize,
 }
 
-const LIMITS: Limits = Limits { partition_bytes: 16 << 20, partition_rows: 1 << 20, inline_bytes: 64 << 10 };
+pub(crate) const PARTITION_ROWS_MAX: u64 = 1 << 20;
+const LIMITS: Limits =
+    Limits { partition_bytes: 16 << 20, partition_rows: PARTITION_ROWS_MAX, inline_bytes: 64 << 10 };
 
 /// After an error the writer must be dropped, which deletes the files it wrote.
 pub struct PartitionWriter {
@@ -68,7 +70,8 @@ struct Waiting {
 
 impl PartitionWriter {
     pub fn new(files: Arc<PartitionFiles>, schema: &TableSchema) -> Self {
-        Self::with_limits(files, schema, LIMITS)
+        let limits = Limits { partition_rows: files.partition_rows(), ..LIMITS };
+        Self::with_limits(files, schema, limits)
     }
 
     /// For rows that already have ids, which its batches hold in a last column.
@@ -80,6 +83,13 @@ impl PartitionWriter {
     #[must_use]
     pub(crate) fn using_reserve(self) -> Self {
         Self { may_use_reserve: true, ..self }
+    }
+
+    /// Ends each partition once it has this many rows, if nothing ends it before.
+    #[must_use]
+    pub(crate) fn ending_partitions_at(mut self, rows: u64) -> Self {
+        self.limits.partition_rows = self.limits.partition_rows.min(rows);
+        self
     }
 
     pub(super) fn with_limits(files: Arc<PartitionFiles>, schema: &TableSchema, limits: Limits) -> Self {
@@ -120,7 +130,7 @@ impl PartitionWriter {
     pub fn write_adopting(&mut self, batch: &RecordBatch, stored: &[StoredPage]) -> Result<()> {
         let (arrays, rows) = (batch.columns(), batch.num_rows());
         let is_held = |array: &ArrayRef| stored.iter().any(|page| page.holds(array));
-        if !arrays.iter().any(is_held) || step_bytes(arrays, 0, rows) > ADOPTING_STEP_BYTES_MAX {
+        if !arrays.iter().any(is_held) || input_bytes(arrays, 0, rows) > ADOPTING_STEP_BYTES_MAX {
             return self.write(batch);
         }
         self.check_types(batch)?;
@@ -163,11 +173,11 @@ impl PartitionWriter {
     }
 
     fn encode(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<()> {
-        let mut start = 0;
+        let (mut start, step_rows) = (0, PAGE_ROWS_MAX.min(self.files.partition_rows() as usize));
         while start < rows {
             // Equal steps leave no small page at the end.
-            let mut len = (rows - start).div_ceil((rows - start).div_ceil(PAGE_ROWS_MAX));
-            while len > 1 && step_bytes(arrays, start, len) > STEP_BYTES_MAX {
+            let mut len = (rows - start).div_ceil((rows - start).div_ceil(step_rows));
+            while len > 1 && input_bytes(arrays, start, len) > STEP_BYTES_MAX {
                 len = len.div_ceil(2);
             }
             if len == rows {
@@ -295,12 +305,12 @@ fn join(column: &Column, index: usize, batches: &[RecordBatch]) -> Result<ArrayR
     Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
 }
 
-fn step_bytes(arrays: &[ArrayRef], start: usize, len: usize) -> usize {
-    arrays.iter().map(|array| input_bytes(array, start, len)).sum()
+pub(crate) fn input_bytes(arrays: &[ArrayRef], start: usize, len: usize) -> usize {
+    arrays.iter().map(|array| array_bytes(array, start, len)).sum()
 }
 
 /// At least the size that some rows take once encoded. Views may share bytes, so it can far exceed the array's.
-fn input_bytes(array: &dyn Array, start: usize, len: usize) -> usize {
+fn array_bytes(array: &dyn Array, start: usize, len: usize) -> usize {
     // Without data buffers, every value is inside its view.
     let lengths = |views: &[u128], buffers: &[Buffer]| match buffers {
         [] => 0,
@@ -315,7 +325,7 @@ fn input_bytes(array: &dyn Array, start: usize, len: usize) -> usize {
                 lengths(array.as_binary_view().views(), array.as_binary_view().data_buffers())
             }
             DataType::Struct(_) => {
-                array.as_struct().columns().iter().map(|part| input_bytes(part, start, len)).sum()
+                array.as_struct().columns().iter().map(|part| array_bytes(part, start, len)).sum()
             }
             _ => 0,
         }

@@ -15,6 +15,7 @@ mod handled_table;
 mod interpolation;
 mod lambda;
 mod lateral;
+mod layout;
 mod literal;
 mod outer_marker;
 mod past;
@@ -52,6 +53,7 @@ use crate::lower;
 use crate::tree::{ColumnId, Members, Relation, Scalar};
 use crate::typing::Typer;
 
+pub(crate) use layout::TableShortcuts;
 pub(crate) use scope::Scope;
 pub use sequence::SequenceName;
 pub(crate) use tracker::{Arm, Tag, Tracker, with_columns_of};
@@ -76,6 +78,7 @@ pub(crate) struct Binder<'a> {
     /// Left by a table function, for the join that it is the right side of.
     closing_rows: Option<handled_table::ClosingRows>,
     pub members: Members,
+    pub shortcuts: TableShortcuts,
     outlook: past::Outlook,
     /// The query defines a [derived table](crate::Derivation).
     is_derivation: bool,
@@ -113,6 +116,7 @@ impl<'a> Binder<'a> {
             parameters: Vec::new(),
             closing_rows: None,
             members: Members::new(),
+            shortcuts: TableShortcuts::new(),
             outlook: past::Outlook::default(),
             is_derivation: false,
             secrecy: secure::Secrecy::default(),

@@ -9,7 +9,7 @@ use arrow::array::{AsArray, StringViewArray};
 use moulin_kernels::Collation;
 use moulin_sql::ast::{self, Expr, FunctionArg, FunctionArgExpr};
 use moulin_sql::{StageLocation, fold, object_name};
-use moulin_storage::TableSnapshot;
+use moulin_storage::{Column, TableSnapshot};
 use moulin_types::{Error, ObjectName, OptionValue, Options, Result, SqlType, TypedValue, Value};
 
 use super::call::{invalid_argument, named_argument};
@@ -114,21 +114,28 @@ impl Binder<'_> {
     pub(super) fn stored_table(&mut self, snapshot: TableSnapshot) -> Result<(BoundQuery, Vec<Scalar>)> {
         let (mut columns, mut outputs) = (Vec::new(), Vec::new());
         for column in &snapshot.schema.columns {
-            let id = self.new_column();
-            columns.push(id);
-            if column.sql_type.is_semi_structured() {
-                self.typer.paths.offer(id);
-            }
-            let mut value = Scalar::column(id, column.sql_type, column.nullable);
-            let collation = Collation::parse(column.collation.as_deref().unwrap_or_default())?;
-            value.collation = collation.map(|collation| Arc::new(Collated { collation, is_explicit: false }));
+            let value = self.stored_column(column)?;
+            columns.extend(value.as_column());
             outputs.push(Output { name: column.name.clone(), value });
         }
         let (table, ids) = (snapshot.table_id, snapshot.schema.columns.iter().map(|column| column.field_id));
         let ids: Vec<_> = ids.collect();
+        let true_values: Vec<_> = outputs.iter().map(|output| output.value.clone()).collect();
+        self.note_shortcuts(&snapshot, &true_values)?;
         let relation = Relation::Table { snapshot: Rc::new(snapshot), columns };
-        let true_values = outputs.iter().map(|output| output.value.clone()).collect();
         Ok((self.protect(table, BoundQuery { relation, outputs }, &ids)?, true_values))
+    }
+
+    /// A new column of the statement, which has a table column's values.
+    pub fn stored_column(&mut self, column: &Column) -> Result<Scalar> {
+        let id = self.new_column();
+        if column.sql_type.is_semi_structured() {
+            self.typer.paths.offer(id);
+        }
+        let mut value = Scalar::column(id, column.sql_type, column.nullable);
+        let collation = Collation::parse(column.collation.as_deref().unwrap_or_default())?;
+        value.collation = collation.map(|collation| Arc::new(Collated { collation, is_explicit: false }));
+        Ok(value)
     }
 
     fn source(&mut self, source: Arc<dyn RowSource>, protection: Option<Protection>) -> Result<BoundTable> {

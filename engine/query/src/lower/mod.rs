@@ -9,6 +9,7 @@ mod conceal;
 mod daily;
 pub(crate) mod fold;
 mod key;
+mod layout;
 mod like;
 mod number;
 mod operator;
@@ -18,6 +19,7 @@ mod step;
 mod udf;
 mod value;
 
+pub(crate) use layout::compile_compared;
 pub(crate) use relation::lower_query;
 pub(crate) use scalar::{Columns, compile, constant};
 pub(crate) use step::{Origin, Step};

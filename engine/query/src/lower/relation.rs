@@ -17,10 +17,11 @@ use moulin_storage::{Store, TableSnapshot};
 use moulin_types::{Form, Result, Rows, SqlType};
 
 use super::aggregate::Aggregator;
-use super::key;
 use super::scalar::{Columns, connect, lower, lower_all};
 use super::value::{Lowered, Range};
+use super::{key, layout};
 use crate::barrier::Barrier;
+use crate::bind::TableShortcuts;
 use crate::error::from_datafusion;
 use crate::operator::TimeLimit;
 use crate::scan::{SourceScan, TableScan};
@@ -35,7 +36,7 @@ pub(crate) fn lower_query(
     store: &Arc<Store>,
     relation: &Relation,
     outputs: &[Scalar],
-    (members, paths): (&Members, &StoredPaths),
+    (members, paths, shortcuts): (&Members, &StoredPaths, &TableShortcuts),
     use_statistics: bool,
 ) -> Result<LogicalPlan> {
     let mut read = outputs.iter().flat_map(Scalar::columns).collect();
@@ -44,6 +45,7 @@ pub(crate) fn lower_query(
         store,
         members,
         paths,
+        shortcuts,
         use_statistics,
         names: Cell::new(0),
         read,
@@ -60,6 +62,7 @@ pub(super) struct Lowering<'a> {
     store: &'a Arc<Store>,
     members: &'a Members,
     paths: &'a StoredPaths,
+    shortcuts: &'a TableShortcuts,
     use_statistics: bool,
     /// Every table and computed column gets a name of its own, so DataFusion never resolves one.
     names: Cell<usize>,
@@ -286,22 +289,34 @@ impl Lowering<'_> {
             self.paths.of(column).into_iter().map(move |(path, id)| ((place, path), id))
         });
         let (parts, part_ids): (_, Vec<_>) = paths.unzip();
-        let scan = TableScan::new(Arc::clone(self.store), snapshot.clone(), parts);
+        let mut scan = TableScan::new(Arc::clone(self.store), snapshot.clone(), parts);
         let facts: Vec<_> = (0..ids.len()).map(|index| scan.column_facts(index)).collect();
+        let columns_of = |mut exprs: Vec<Expr>| -> Columns {
+            let parts = exprs.split_off(exprs.len() - part_ids.len()).into_iter();
+            let parts = part_ids
+                .iter()
+                .copied()
+                .zip(parts.map(|expr| Lowered::new(expr, SqlType::Variant, Form::Narrow)));
+            let values =
+                exprs.into_iter().zip(&snapshot.schema.columns).zip(&facts).map(|((expr, column), facts)| {
+                    let value = Lowered::new(expr, column.sql_type, facts.form);
+                    if !self.use_statistics {
+                        return if column.sql_type.safe_form() == Form::Wide { value.widen() } else { value };
+                    }
+                    Lowered {
+                        range: facts.range.map_or(value.range, |(min, max)| Range { min, max }),
+                        ..value
+                    }
+                });
+            ids.iter().copied().zip(values).chain(parts).collect()
+        };
+        if let Some(bound) = ids.first().and_then(|first| self.shortcuts.get(first)) {
+            let fields = scan.schema().fields().iter().map(|field| ident(field.name())).collect();
+            scan.shortcuts = layout::shortcuts(bound, &columns_of(fields)).ok();
+        }
         let rows = scan.row_count().into();
-        let (plan, mut exprs) = self.scan(scan)?;
-        let parts = exprs.split_off(exprs.len() - part_ids.len()).into_iter();
-        let parts =
-            part_ids.into_iter().zip(parts.map(|expr| Lowered::new(expr, SqlType::Variant, Form::Narrow)));
-        let values =
-            exprs.into_iter().zip(&snapshot.schema.columns).zip(facts).map(|((expr, column), facts)| {
-                let value = Lowered::new(expr, column.sql_type, facts.form);
-                if !self.use_statistics {
-                    return if column.sql_type.safe_form() == Form::Wide { value.widen() } else { value };
-                }
-                Lowered { range: facts.range.map_or(value.range, |(min, max)| Range { min, max }), ..value }
-            });
-        Ok(Node { plan, columns: ids.iter().copied().zip(values).chain(parts).collect(), rows })
+        let (plan, exprs) = self.scan(scan)?;
+        Ok(Node { plan, columns: columns_of(exprs), rows })
     }
 
     fn rows(&self, batch: &RecordBatch, columns: &[(ColumnId, SqlType)]) -> Result<Node> {

@@ -45,7 +45,7 @@ pub(crate) fn compile(
     physical(&lower(scalar, columns)?.expr, schema)
 }
 
-fn physical(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+pub(super) fn physical(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
     create_physical_expr(expr, schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())
         .map_err(from_datafusion)
 }

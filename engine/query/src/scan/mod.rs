@@ -8,10 +8,12 @@ mod batches;
 mod exec;
 mod fingerprint;
 mod join_keys;
+mod key_bounds;
 mod limits;
 mod mesh;
 mod pages;
 mod prune;
+mod search;
 mod shipped;
 mod sieve;
 mod source;
@@ -80,6 +82,8 @@ pub struct TableScan {
     /// For each column, the path within the stored value that it holds.
     paths: Vec<Vec<PathStep>>,
     schema: SchemaRef,
+    /// Over the fields of `schema`.
+    pub shortcuts: Option<crate::layout::Shortcuts<Expr>>,
 }
 
 impl TableScan {
@@ -102,7 +106,7 @@ impl TableScan {
         let fields = fields
             .map(|(column, facts)| Field::new(&column.name, column.sql_type.arrow_type(facts.form), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        Self { store, snapshot, facts, paths, schema }
+        Self { store, snapshot, facts, paths, schema, shortcuts: None }
     }
 
     pub fn column_facts(&self, index: usize) -> ColumnFacts {
