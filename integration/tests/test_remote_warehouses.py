@@ -118,7 +118,7 @@ def test_tpch_runs_whole_on_the_cluster_with_the_local_result(tpch, remote, loca
         "SELECT n FROM big QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY n DESC) = 2",
         "SELECT COUNT(*), COUNT(b.n) FROM (SELECT * FROM big WHERE n < 50) a LEFT JOIN big b ON a.n + 1 = b.n",
         "SELECT COUNT(*), COUNT(a.n), COUNT(b.n) FROM big a FULL JOIN big b ON a.n + 1 = b.n",
-        "SELECT COUNT(*) FROM (SELECT n FROM big UNION ALL SELECT MAX(n) FROM big UNION ALL SELECT 1)",
+        "SELECT SUM(n) FROM (SELECT n FROM big UNION ALL SELECT SUM(n) FROM big UNION ALL SELECT 1)",
         "SELECT COUNT(*) FROM (SELECT n FROM big WHERE k = 2 LIMIT 1234) a JOIN big b USING (n)",
         "SELECT SUM(b.k) FROM (SELECT n FROM big ORDER BY n DESC LIMIT 9 OFFSET 4) a JOIN big b USING (n)",
         "SELECT n, REGEXP_SUBSTR(text, '[0-9]{2}$'), TO_CHAR(n, '9,999') FROM big WHERE text LIKE '%w%9999%'",
