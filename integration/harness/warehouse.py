@@ -1,4 +1,4 @@
-"""A remote warehouse's cluster: `moulin warehouse` processes on loopback, which can be killed and started again."""
+"""A remote warehouse's cluster: `moulin warehouse` processes on loopback."""
 
 import os
 import re
@@ -73,9 +73,9 @@ class Cluster:
         self.scheduler = self._start("scheduler", "--listen", address)
         return self.scheduler
 
-    def add_executor(self) -> Process:
+    def add_executor(self, scheduler: str | None = None) -> Process:
         executor = self._start(
-            "executor", "--scheduler", self.address, "--scratch", self.scratch, *self.tables
+            "executor", "--scheduler", scheduler or self.address, "--scratch", self.scratch, *self.tables
         )
         eventually(lambda: "taking tasks" in executor.log(), True)
         self.executors.append(executor)

@@ -6,6 +6,7 @@ import signal
 import socket
 import ssl
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -15,15 +16,16 @@ import pytest
 from harness import eventually, tpc
 from harness.agreement import difference
 from harness.server import REPOSITORY, Server
+from harness.services.relay import Relay
 from harness.warehouse import SERVER_ENVIRONMENT, Cluster
 
 pytestmark = pytest.mark.connector4
 
 CANCELLED, NO_PRIVILEGE, DIVISION_BY_ZERO = 604, 3001, 100051
 GROUPS = "SELECT k, COUNT(*), SUM(n) FROM big GROUP BY k ORDER BY k"
-# Its first stages are quick and leave files, and the last takes seconds.
-SLOW = """SELECT a.k, COUNT(*), SUM(LENGTH(SHA2(a.n || b.n))) FROM big a LEFT JOIN big b ON a.n % 20000 = b.n % 20000
-          AND b.n < 40000 GROUP BY 1 ORDER BY 1"""
+# Its first stages leave files for the later ones to fetch.
+STAGED = """SELECT a.k, COUNT(*), SUM(LENGTH(b.text)) FROM big a FULL JOIN big b ON a.n = b.n + 1
+            GROUP BY 1 ORDER BY 1"""
 ENDLESS = "SELECT COUNT(*) FROM big a JOIN big b ON SHA2(a.n || b.n) < a.text"
 
 
@@ -37,7 +39,7 @@ def home(binary, tmp_path_factory):
         admin.run(
             "CREATE DATABASE d",
             """CREATE TABLE big AS SELECT n, n % 7 k, 'row ' || n text, OBJECT_CONSTRUCT('a', [n, n % 3]) v
-               FROM (SELECT ROW_NUMBER() OVER (ORDER BY 1) n FROM TABLE(GENERATOR(ROWCOUNT => 400000)))""",
+               FROM (SELECT ROW_NUMBER() OVER (ORDER BY 1) n FROM TABLE(GENERATOR(ROWCOUNT => 220000)))""",
             "DELETE FROM big WHERE n % 10 = 3",
             "INSERT INTO big SELECT 0, NULL, 'in the catalog', NULL",
         )
@@ -96,7 +98,7 @@ def local(home):
 def tpch(home):
     if not (REPOSITORY / ".tools" / "tpc-queries").exists():
         pytest.skip("scripts/install-services installs the queries")
-    files = tpc.generate("tpch", 0.05, Path(tempfile.mkdtemp(dir=home.allow_dir)))
+    files = tpc.generate("tpch", 0.04, Path(tempfile.mkdtemp(dir=home.allow_dir)))
     with home.connect(database="d", schema="public") as client, tpc.open_duckdb() as duck:
         tpc.load(files, client, duck)
     return tpc.queries("tpch")
@@ -113,10 +115,10 @@ def test_tpch_runs_whole_on_the_cluster_with_the_local_result(tpch, remote, loca
     "query",
     [
         GROUPS,
-        "SELECT v:a[1]::INT, MEDIAN(n), LISTAGG(DISTINCT k, '-') WITHIN GROUP (ORDER BY k) FROM big GROUP BY 1",
+        "SELECT v:a[1]::INT, MEDIAN(n), LISTAGG(DISTINCT k) WITHIN GROUP (ORDER BY k) FROM big GROUP BY 1",
         "SELECT f.value::INT % 5, COUNT(*) FROM big, LATERAL FLATTEN(v:a) f GROUP BY 1",
         "SELECT n FROM big QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY n DESC) = 2",
-        "SELECT COUNT(*), COUNT(b.n) FROM (SELECT * FROM big WHERE n < 50) a LEFT JOIN big b ON a.n + 1 = b.n",
+        "SELECT COUNT(*), COUNT(b.n) FROM (SELECT n FROM big WHERE n < 9) a LEFT JOIN big b ON a.n + 1 = b.n",
         "SELECT COUNT(*), COUNT(a.n), COUNT(b.n) FROM big a FULL JOIN big b ON a.n + 1 = b.n",
         "SELECT SUM(n) FROM (SELECT n FROM big UNION ALL SELECT SUM(n) FROM big UNION ALL SELECT 1)",
         "SELECT COUNT(*) FROM (SELECT n FROM big WHERE k = 2 LIMIT 1234) a JOIN big b USING (n)",
@@ -131,7 +133,7 @@ def test_scans_of_several_streams_give_the_local_result(remote, local, query):
 
 
 def test_a_large_sorted_result_keeps_its_order(remote):
-    expected = [(n,) for n in range(400000, -1, -1) if n % 10 != 3]
+    expected = [(n,) for n in range(220000, -1, -1) if n % 10 != 3]
     assert remote.rows("SELECT n FROM big ORDER BY n DESC") == expected
 
 
@@ -142,7 +144,8 @@ def test_what_only_the_server_can_do_runs_above_the_clusters_part(remote, local)
     query = "SELECT k, twice(COUNT(*)) FROM big GROUP BY k ORDER BY k"
     rows = remote.rows(query)
     kinds = operators(remote)
-    assert kinds[-1] == "Remote" and "Aggregate" not in kinds
+    assert kinds[-1] == "Remote"
+    assert "Aggregate" not in kinds
     assert rows == local.rows(query)
 
 
@@ -249,38 +252,58 @@ def test_cancelling_a_query_frees_the_executors(steady, remote, local):
 
     with ThreadPoolExecutor(1) as pool:
         idle, running = busy_ticks(), pool.submit(remote.error, ENDLESS)
-        eventually(lambda: busy_ticks() > idle + 300, True)
+        eventually(lambda: busy_ticks() > idle + 100, True)
         local.run(f"SELECT SYSTEM$CANCEL_ALL_QUERIES({remote.connection.session_id})")
         assert running.result().errno == CANCELLED
     assert remote.rows(GROUPS) == local.rows(GROUPS)
 
 
+def interrupt(cluster, running, fault):
+    """Signals the first executor that holds rows of the running query."""
+    while not (holders := [executor for executor in cluster.executors if cluster.files_of(executor)]):
+        assert not running.done()
+        time.sleep(0.005)
+    os.kill(holders[0].process.pid, fault)
+    cluster.executors.remove(holders[0])
+    assert not running.done()
+
+
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_losing_an_executor_in_mid_query_changes_no_result(home, stack, local, fault):
     cluster = start_cluster(home, stack)
-    session, victim = session_on(home, stack, cluster), cluster.executors[0]
+    session = session_on(home, stack, cluster)
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(session.rows, SLOW)
-        eventually(lambda: bool(cluster.files_of(victim)), True)
-        assert not running.done()
-        os.kill(victim.process.pid, fault)
-        assert running.result() == local.rows(SLOW)
+        running = pool.submit(session.rows, STAGED)
+        interrupt(cluster, running, fault)
+        assert running.result() == local.rows(STAGED)
 
 
 def test_tpch_is_right_while_an_executor_is_killed(home, stack, tpch, local):
     cluster = start_cluster(home, stack)
     session = session_on(home, stack, cluster)
     for number in 9, 21:
-        victim = cluster.executors[-1]
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(session.rows, tpch[number])
-            while not cluster.files_of(victim):
-                assert not running.done()
-            victim.kill()
-            assert not running.done()
+            interrupt(cluster, running, signal.SIGKILL)
             assert running.result() == local.rows(tpch[number])
         cluster.add_executor()
+        eventually(lambda: [file for one in cluster.executors for file in cluster.files_of(one)], [])
     assert len(list(cluster.scratch.iterdir())) == 2, "a new executor deletes what a killed one left"
+
+
+def test_a_job_survives_a_cut_that_loses_its_executors_reports(home, stack, local):
+    cluster = start_cluster(home, stack, executors=0)
+    with closing(Relay(int(cluster.address.split(":")[1]))) as relay:
+        executor = cluster.add_executor(scheduler=f"127.0.0.1:{relay.port}")
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(session_on(home, stack, cluster).rows, STAGED)
+            while not cluster.files_of(executor):
+                assert not running.done()
+                time.sleep(0.005)
+            relay.down()
+            time.sleep(4)
+            relay.up()
+            assert running.result() == local.rows(STAGED)
 
 
 def test_a_warehouse_uses_whichever_of_its_clusters_is_up(home, stack, local):

@@ -321,3 +321,8 @@ def test_a_monitor_is_checked_and_comes_back_from_its_definition(warehouse, clie
     ]:
         assert named in client.error(f"ALTER RESOURCE MONITOR {name} {change}").msg
     assert "MISSING" in client.error(f"ALTER WAREHOUSE {name} SET RESOURCE_MONITOR = missing").msg
+
+
+def test_the_warehouse_of_sessions_without_one_stays(client):
+    for statement in "DROP WAREHOUSE compute_wh", "ALTER WAREHOUSE compute_wh RENAME TO other":
+        assert "cannot be dropped or renamed" in client.error(statement).msg

@@ -24,7 +24,7 @@ use tonic::transport::Channel;
 use uuid::Uuid;
 
 use crate::fault::{self, trouble, with_causes};
-use crate::scheduler::Load;
+use crate::oversight::Load;
 use crate::settings::{MESSAGE_BYTES_MAX, RETRY_WAIT_MS, securing};
 use crate::{Identity, Job};
 
@@ -39,10 +39,7 @@ pub(crate) fn scheduler_client(channel: Channel) -> SchedulerGrpcClient<Channel>
     client.max_encoding_message_size(MESSAGE_BYTES_MAX).max_decoding_message_size(MESSAGE_BYTES_MAX)
 }
 
-pub(crate) async fn job_status(
-    scheduler: &mut SchedulerGrpcClient<Channel>,
-    job: &str,
-) -> Result<Option<Status>> {
+async fn job_status(scheduler: &mut SchedulerGrpcClient<Channel>, job: &str) -> Result<Option<Status>> {
     let answer = scheduler.get_job_status(GetJobStatusParams { job_id: job.to_owned() }).await;
     Ok(answer.map_err(|error| trouble(with_causes(&error)))?.into_inner().status.and_then(|job| job.status))
 }

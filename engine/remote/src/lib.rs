@@ -9,6 +9,7 @@ mod fault;
 mod identity;
 mod job;
 mod joins;
+mod oversight;
 mod remote_exec;
 mod scheduler;
 mod settings;

@@ -1,10 +1,7 @@
 //! A cluster's scheduler. It keeps nothing on disk, and executors find a new one by themselves.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::http::{HeaderMap, HeaderValue, Request};
-use axum::routing::get;
 use ballista_core::ConfigProducer;
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpcServer;
@@ -12,33 +9,21 @@ use ballista_core::utils::default_session_builder;
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::create_scheduler;
-use ballista_scheduler::scheduler_server::{SchedulerServer, timestamp_secs};
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
-use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use futures::future::poll_fn;
 use moulin_types::{Error, Result};
 use tokio::net::TcpListener;
-use tonic::codegen::Service;
 use tonic::service::Routes;
-use tonic::transport::Channel;
 use tonic::transport::server::TcpIncoming;
 
 use crate::Identity;
 use crate::codec::Codec;
 use crate::fault::with_causes;
+use crate::oversight::{EXECUTOR_SILENCE_SECONDS, Overseer, Scheduler};
 use crate::settings::{self, MESSAGE_BYTES_MAX};
 
-/// A busy executor reports every five seconds.
-const EXECUTOR_SILENCE_SECONDS: u64 = 8;
 /// How long a result waits for a server that may have died. A living one has it deleted at once.
 const RESULT_KEPT_SECONDS: u64 = 6 * 3600;
 const STATUS_KEPT_SECONDS: u64 = 60;
-
-const LOAD_PATH: &str = "/moulin/load";
-const LOAD_WAIT: Duration = Duration::from_secs(5);
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-type Scheduler = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
 
 /// Returns only if it fails.
 pub async fn serve_scheduler(
@@ -66,53 +51,13 @@ pub async fn serve_scheduler(
     let service = SchedulerGrpcServer::new(scheduler.clone())
         .max_encoding_message_size(MESSAGE_BYTES_MAX)
         .max_decoding_message_size(MESSAGE_BYTES_MAX);
-    let load = get(move || Load::tell(scheduler.clone()));
-    let routes = Routes::from(Routes::new(service).into_axum_router().route(LOAD_PATH, load));
+    let overseer = Overseer::of(scheduler);
+    let routes = Routes::from(Routes::new(service).into_axum_router().merge(overseer.routes()));
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let served = identity.server()?.add_routes(routes).serve_with_incoming(incoming).await;
-    served.map_err(|error| Error::io("serve as a scheduler", with_causes(&error)))
-}
-
-/// What Ballista's own protocol does not tell.
-pub(crate) struct Load {
-    pub threads: usize,
-    pub jobs: usize,
-}
-
-impl Load {
-    async fn tell(scheduler: Scheduler) -> HeaderMap {
-        let since = Duration::from_secs(timestamp_secs() - EXECUTOR_SILENCE_SECONDS);
-        let executors = scheduler.state.executor_manager.get_executors_state().await.unwrap_or_default();
-        let alive = executors.iter().filter(|(_, heard, _)| heard.is_some_and(|heard| heard > since));
-        let threads: u32 = alive.map(|(executor, ..)| executor.specification.vcores).sum();
-        let mut headers = HeaderMap::new();
-        headers.insert("version", HeaderValue::from_static(VERSION));
-        headers.insert("threads", threads.into());
-        headers.insert("jobs", (scheduler.pending_job_number() + scheduler.running_job_number()).into());
-        headers
-    }
-
-    /// Also fails if the scheduler is of another version, whose functions may differ.
-    pub async fn ask(mut scheduler: Channel) -> Result<Self, String> {
-        let request =
-            Request::get(LOAD_PATH).body(tonic::body::Body::empty()).map_err(|error| error.to_string())?;
-        let answer = async {
-            poll_fn(|context| scheduler.poll_ready(context)).await?;
-            scheduler.call(request).await
-        };
-        let answer = tokio::time::timeout(LOAD_WAIT, answer).await.map_err(|_| "no answer")?;
-        let answer = answer.map_err(|error| match with_causes(&error) {
-            cause if cause.contains("certificate") => {
-                "it has another worker_secret, or is no scheduler".to_owned()
-            }
-            cause => cause,
-        })?;
-        let text =
-            |name| answer.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        match (text("version"), text("threads").parse(), text("jobs").parse()) {
-            (VERSION, Ok(threads), Ok(jobs)) => Ok(Self { threads, jobs }),
-            ("", ..) => Err("it is no scheduler".to_owned()),
-            (other, ..) => Err(format!("it runs Moulin {other}, not {VERSION}")),
+    tokio::select! {
+        served = identity.server()?.add_routes(routes).serve_with_incoming(incoming) => {
+            served.map_err(|error| Error::io("serve as a scheduler", with_causes(&error)))
         }
+        () = overseer.end_stalled_jobs() => Ok(()),
     }
 }

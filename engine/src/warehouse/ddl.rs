@@ -109,6 +109,9 @@ pub(crate) fn alter(context: &StatementContext, statement: AlterWarehouse) -> Re
     let name = name.or_else(|| context.state().warehouse.as_ref().map(ObjectName::bare));
     let name = name.ok_or_else(|| Error::invalid("This session has no current warehouse."))?;
     let renamed = if let WarehouseAction::RenameTo(name) = &action { Some(name.name.clone()) } else { None };
+    if renamed.is_some() {
+        keep_default(&name)?;
+    }
     let privilege = match action {
         WarehouseAction::Resume | WarehouseAction::Suspend | WarehouseAction::AbortQueries => {
             Privilege::Operate
@@ -146,9 +149,20 @@ pub(crate) fn alter(context: &StatementContext, statement: AlterWarehouse) -> Re
 }
 
 pub(crate) fn drop(context: &StatementContext, drop: &DropObject) -> Result<Outcome> {
+    keep_default(&drop.name)?;
     let outcome = context.drop_object(KIND, drop).wait()?;
     follow(context, &drop.name, None);
     Ok(outcome)
+}
+
+/// Without it, a session that has no warehouse would escape every queue and quota.
+fn keep_default(name: &ObjectName) -> Result<()> {
+    if name.name != DEFAULT_WAREHOUSE {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{DEFAULT_WAREHOUSE} serves sessions without a warehouse, so it cannot be dropped or renamed."
+    )))
 }
 
 /// Keeps the session's warehouse in step with what became of it.

@@ -31,7 +31,7 @@ use crate::Identity;
 use crate::client::scheduler_client;
 use crate::codec::Codec;
 use crate::fault::with_causes;
-use crate::scheduler::Load;
+use crate::oversight::Load;
 use crate::settings::{self, MESSAGE_BYTES_MAX};
 use task::Tasks;
 
@@ -100,7 +100,7 @@ impl Executor {
         let (dir, config) = (self.shuffle_dir.to_string_lossy(), settings::connected(&self.identity));
         let logical = Arc::new(BallistaLogicalExtensionCodec::default());
         let codec: BallistaCodec = BallistaCodec::new(logical, Codec::around(workplace.codec()));
-        let tasks = Arc::new(Tasks::new(Arc::clone(&workplace), scheduler_client(channel.clone())));
+        let tasks = Arc::new(Tasks::new(Arc::clone(&workplace), channel.clone()));
         let executor = Arc::new(ballista_executor::executor::Executor::new(
             registration,
             &dir,

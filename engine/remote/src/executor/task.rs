@@ -7,8 +7,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ballista_core::JobId;
-use ballista_core::serde::protobuf::job_status::Status;
-use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use ballista_core::serde::protobuf::{ShuffleWritePartition, TaskColumnStats};
 use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor};
 use datafusion::error::Result;
@@ -22,19 +20,19 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 
 use super::Workplace;
-use crate::client::job_status;
 use crate::fault::{self, trouble};
+use crate::oversight::is_wanted;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Tasks {
     workplace: Arc<dyn Workplace>,
-    scheduler: SchedulerGrpcClient<Channel>,
+    scheduler: Channel,
     ended: Arc<AtomicU64>,
 }
 
 impl Tasks {
-    pub fn new(workplace: Arc<dyn Workplace>, scheduler: SchedulerGrpcClient<Channel>) -> Self {
+    pub fn new(workplace: Arc<dyn Workplace>, scheduler: Channel) -> Self {
         Self { workplace, scheduler, ended: Arc::default() }
     }
 
@@ -70,10 +68,10 @@ impl ExecutionEngine for Tasks {
 }
 
 /// A scheduler cannot call an executor that polls, so a long task asks whether it is still wanted.
-async fn stop_with_job(mut scheduler: SchedulerGrpcClient<Channel>, job: String, stop: CancellationToken) {
+async fn stop_with_job(scheduler: Channel, job: String, stop: CancellationToken) {
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        if let Ok(None | Some(Status::Failed(_))) = job_status(&mut scheduler, &job).await {
+        if is_wanted(scheduler.clone(), &job).await == Ok(false) {
             return stop.cancel();
         }
     }
@@ -113,8 +111,9 @@ impl QueryStageExecutor for Task {
         outcome.map_err(|error| fault::send(&error))
     }
 
+    /// A scheduler drops a task's whole report if it has other operators than the stage's earlier ones, as under a union.
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
-        self.stage.collect_plan_metrics()
+        Vec::new()
     }
 
     fn collect_column_stats(&self) -> Vec<TaskColumnStats> {
