@@ -46,6 +46,7 @@ pub(super) struct Sorter<'a, 'p> {
     /// For each column, the form that holds its values in all sources.
     forms: Vec<Form>,
     batch_rows: usize,
+    chunk_bytes_max: usize,
     pace: &'a mut Pace<'p>,
     unpaced_rows: usize,
 }
@@ -82,6 +83,7 @@ impl<'a, 'p> Sorter<'a, 'p> {
             inputs: (0..columns.len()).filter(is_input).collect(),
             forms: forms.collect(),
             batch_rows: batch_rows.clamp(*BATCH_ROWS.start(), *BATCH_ROWS.end()) as usize,
+            chunk_bytes_max: CHUNK_BYTES,
             pace,
             unpaced_rows: 0,
         }
@@ -99,7 +101,7 @@ impl<'a, 'p> Sorter<'a, 'p> {
         let (mut chunk, mut chunk_bytes) = (Vec::new(), 0);
         for (source, _) in sources.iter().filter(|(_, survey)| !survey.is_sorted) {
             for batch in self.store.read_partition_by(source, self.schema, self.batch_rows)? {
-                if chunk_bytes >= CHUNK_BYTES {
+                if chunk_bytes >= self.chunk_bytes_max {
                     sequences.push_back(self.spool(|sorter, out| sorter.sort_chunk(&mut chunk, out))?);
                     chunk_bytes = 0;
                 }
@@ -272,4 +274,63 @@ fn chain_sorted(sources: &[(Partition, Survey)]) -> VecDeque<Sequence> {
 /// A partition that stores its rows' ids, for reading before any commit.
 pub(super) fn readable(new: &NewPartition) -> Partition {
     Partition::of(new, PartitionId(0), Origin::Rewrite, new.stored_row_ids().unwrap_or_default(), 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, AsArray, Int64Array};
+    use arrow::datatypes::Int64Type;
+    use moulin_types::SqlType;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::Column;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(9), ..ProptestConfig::default() })]
+
+        /// With a chunk for each batch, there are more sequences than one merge takes.
+        #[test]
+        fn every_live_row_comes_out_once_and_in_order(
+            loads in prop::collection::vec((prop::collection::vec(-50..50_i64, 2..90), any::<bool>()), 1..90),
+            count in 1..5_u64,
+        ) {
+            let dir = tempfile::tempdir().unwrap();
+            let store = Store::open(dir.path()).unwrap();
+            let schema = TableSchema { columns: vec![Column::new(1, "K", SqlType::INTEGER)] };
+            let evaluate = Box::new(|batch: &RecordBatch| Ok(vec![Arc::clone(batch.column(0))]));
+            let key = Key { inputs: schema.columns.clone(), signature: 0, is_bare_column: true, evaluate };
+            let (mut ids, mut expected, mut sources) = (0.., Vec::new(), Vec::new());
+            for (mut keys, is_sorted) in loads {
+                if is_sorted {
+                    keys.sort_unstable();
+                }
+                let own: Vec<i64> = ids.by_ref().take(keys.len()).collect();
+                expected.extend(keys.iter().copied().zip(own.iter().copied()).skip(1));
+                let columns = [keys, own].map(|values| ("", Arc::new(Int64Array::from(values)) as ArrayRef));
+                let mut writer = PartitionWriter::with_row_ids(store.files().clone(), &schema);
+                writer.write(&RecordBatch::try_from_iter(columns).unwrap()).unwrap();
+                let mut source = readable(&writer.finish().unwrap()[0]);
+                source.deleted = Arc::new([0].into());
+                let survey = store.survey(&source, &key).unwrap();
+                sources.push((source, survey));
+            }
+            sources.sort_by(|(_, left), (_, right)| left.range.cmp(&right.range));
+            let pace = &mut || Ok(());
+            let sorter = Sorter { chunk_bytes_max: 1, ..Sorter::new(&store, (&schema, &key), &sources, pace) };
+            let (outputs, mut found) = (sorter.sort(&sources, count).unwrap(), Vec::new());
+            for batch in outputs.iter().flat_map(|output| store.read_partition(&readable(output), &schema).unwrap()) {
+                let batch = batch.unwrap();
+                let values = |column| batch.column(column).as_primitive::<Int64Type>().values().iter().copied();
+                found.extend(values(0).zip(values(1)));
+            }
+            prop_assert!(found.is_sorted_by_key(|(key, _)| *key) && outputs.len() as u64 <= count);
+            found.sort_unstable();
+            expected.sort_unstable();
+            prop_assert_eq!(found, expected);
+        }
+    }
 }
