@@ -96,13 +96,22 @@ fn attempt(text: &str, tokens: &Tokens) -> Result<Attempt> {
         statement
     });
     let all = &tokens.tokens;
-    let before_body = blamed.filter(|&at| body_start(all).is_none_or(|body| at < body));
+    let before_body =
+        blamed.filter(|&at| body_start(all).is_none_or(|body| at < body) && !starts_path(tokens, at));
     match (parsed, before_body.and_then(|at| Some((at, variable_at(all, at)?)))) {
         (Err(error), Some((at, (name, length)))) if error.code() == ErrorCode::Syntax => {
             Ok(Attempt::Needs(at, name, length))
         }
         (parsed, _) => parsed.map(|statement| Attempt::Parsed(Box::new(statement))),
     }
+}
+
+/// Whether this is the colon of `name:path`, which could be taken for the start of a variable.
+fn starts_path(Tokens { tokens, ranges, .. }: &Tokens, at: usize) -> bool {
+    at > 0
+        && is_token(tokens, at, &Token::Colon)
+        && matches!(tokens[at - 1].token, Token::Word(_))
+        && ranges[at - 1].end == ranges[at].start
 }
 
 /// Where a view's or a pipe's text starts. It is stored as typed, so it would outlive a variable's value.
