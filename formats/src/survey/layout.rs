@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use csv_nose::{Quote, Sniffer};
 use moulin_types::{OptionValue, Options, Result};
 
+use super::matcher::name_key;
 use super::spelling::{self, is_missing};
-use super::{Hints, name_key, refusal, with_option};
+use super::{Hints, refusal, with_option};
 use crate::Target;
 use crate::csv::{CsvOptions, Fields};
 

@@ -5,27 +5,32 @@
 //! flag which settles it.
 
 mod column;
+mod input;
 mod layout;
+mod matcher;
 mod pattern;
 mod scan;
 mod spelling;
+mod style;
 #[cfg(test)]
 mod tests;
 mod tidy;
 
-use std::io::{self, Read, Write};
-use std::sync::Arc;
+use std::io::{Read, Write};
 
 use moulin_types::{Error, ErrorCode, OptionValue, Options, Result, SqlType, quote_identifier};
 
-use crate::compression::{Source, read_error};
+use crate::compression::read_error;
 use crate::infer::kind::{Kind, Profile};
 use crate::infer::{Columns, Fit};
-use crate::signature::{HEAD_BYTES, likely_type};
-use crate::{FileFormat, Limits, ReadAt, Shape, Splitter, Target};
+use crate::{FileFormat, Target};
 use column::Findings;
+pub use input::Input;
+use input::file_type;
 use layout::Layout;
+pub use matcher::{Binding, Matcher};
 pub use spelling::Style;
+use style::choose_style;
 
 const SAMPLE_BYTES: u64 = 1 << 20;
 
@@ -40,26 +45,6 @@ pub struct Hints {
     pub dates: Option<Style>,
     /// Whether rows that look like sums of others are left out.
     pub skips_totals: Option<bool>,
-}
-
-/// A file to survey.
-pub struct Input<'a> {
-    pub bytes: Arc<dyn ReadAt>,
-    pub name: &'a str,
-    pub threads: usize,
-    pub record_bytes_max: usize,
-}
-
-/// How a file's fields reach the table's columns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Binding {
-    /// The nth field fills the column that has its name.
-    Listed,
-    /// Without a header, the nth field fills the nth column.
-    Positional,
-    ByName,
-    /// Each record is one value of a semi-structured column.
-    Whole,
 }
 
 pub struct Field {
@@ -84,80 +69,10 @@ fn refusal(message: impl Into<String>) -> Error {
     Error::new(ErrorCode::BadFile, message)
 }
 
-/// Names match whatever their case, and whether a space, a hyphen or an underscore joins their words.
-fn name_key(name: &str) -> String {
-    name.to_uppercase().replace([' ', '-'], "_")
-}
-
 fn with_option(options: &Options, key: &str, value: impl ToString) -> Result<Options> {
     let mut one = Options::default();
     one.insert(key, OptionValue::Text(value.to_string()))?;
     Ok(options.clone().overridden_by(one))
-}
-
-/// The table's columns, by name.
-pub struct Matcher<'a> {
-    table: &'a [Target],
-    by_name: foldhash::HashMap<String, usize>,
-    binding: Binding,
-}
-
-impl<'a> Matcher<'a> {
-    pub fn new(table: &'a [Target], binding: Binding) -> Self {
-        let mut matcher = Self { table, by_name: foldhash::HashMap::default(), binding };
-        matcher.by_name = table
-            .iter()
-            .enumerate()
-            .rev()
-            .map(|(index, column)| (matcher.key(&column.name), index))
-            .collect();
-        matcher.by_name.extend(table.iter().enumerate().map(|(index, column)| (column.name.clone(), index)));
-        matcher
-    }
-
-    fn key(&self, name: &str) -> String {
-        if self.binding == Binding::Listed { name_key(name) } else { name.to_uppercase() }
-    }
-
-    /// The column for the field with this place and name.
-    pub fn column(&self, index: usize, name: &str) -> Option<&'a Target> {
-        match (self.binding, self.table) {
-            (Binding::Positional, _) => self.table.get(index),
-            (Binding::Whole, [only]) => Some(only),
-            _ => self
-                .by_name
-                .get(name)
-                .or_else(|| self.by_name.get(&self.key(name)))
-                .map(|&index| &self.table[index]),
-        }
-    }
-}
-
-impl Input<'_> {
-    fn stream(&self) -> Source {
-        Box::new(Sequential { file: Arc::clone(&self.bytes), offset: 0 })
-    }
-
-    /// The file decompressed and in UTF-8.
-    fn text(&self, format: &FileFormat) -> Result<Source> {
-        format.encoding().open(format.compression.open(self.stream(), self.name)?)
-    }
-
-    fn split(&self, format: &FileFormat) -> Result<Splitter> {
-        let limits = Limits::new(format, &Shape::Raw { fields: vec![1] }, self.record_bytes_max);
-        Splitter::open_file(self.stream(), Arc::clone(&self.bytes), self.name, format, limits)
-    }
-}
-
-struct Sequential {
-    file: Arc<dyn ReadAt>,
-    offset: u64,
-}
-
-impl Read for Sequential {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.offset).inspect(|&read| self.offset += read as u64)
-    }
 }
 
 impl Survey {
@@ -371,78 +286,4 @@ fn would_be_changed(name: &str, value: &str, target: SqlType) -> Error {
         "Column {name} holds {value}, which the table's {target} would change. Load into a new table, which \
          gets a type that fits, or use COPY INTO to have it converted."
     ))
-}
-
-fn file_type(sample: &[u8], name: &str) -> Result<&'static str> {
-    let head = &sample[..sample.len().min(HEAD_BYTES as usize)];
-    let extensions: Vec<_> = name.split('.').skip(1).map(str::to_ascii_lowercase).collect();
-    let is_named = |extension: &str| extensions.iter().any(|own| own == extension);
-    match likely_type(head) {
-        _ if head.starts_with(b"PK\x03\x04") || head.starts_with(b"\xD0\xCF\x11\xE0") => {
-            Err(refusal("This is a workbook or a ZIP archive. Save the sheet as CSV, or unpack the archive."))
-        }
-        Some("JSON" | "XML") if is_named("csv") || is_named("tsv") => Ok("CSV"),
-        Some("CSV") if ["json", "jsonl", "ndjson"].into_iter().any(is_named) => Ok("JSON"),
-        Some(name) => Ok(name),
-        None if memchr::memchr_iter(0, head).count() * 8 > head.len() => Err(refusal(
-            "This is not text, Parquet, Avro or ORC. If it is UTF-16 without a byte order mark, give --encoding UTF16LE.",
-        )),
-        None => Ok("CSV"),
-    }
-}
-
-/// A column's own values decide its style, and where they cannot, the flags and then the file's other columns.
-fn choose_style(
-    name: &str,
-    column: &Findings,
-    all: &[Findings],
-    hints: &Hints,
-    delimiter: &str,
-) -> Result<Style> {
-    let (given, flags) = match column.has_dates {
-        true => (hints.dates, "--date-order dmy or --date-order mdy"),
-        false => (hints.numbers, "--decimal-mark comma or --decimal-mark point"),
-    };
-    let is_proven = |style| {
-        all.iter().any(|other| other.has_dates == column.has_dates && other.proven_style() == Some(style))
-    };
-    let ask = |value: &str, doubt: &str| {
-        Err(refusal(format!("Column {name} holds '{value}', {doubt}. Give {flags}.")))
-    };
-    let [american, european] = column.by_style.each_ref().map(|reading| reading.proof.as_deref());
-    match (american, european, column.ambiguous.as_deref()) {
-        _ if column.is_text() => Ok(Style::American),
-        // A new column is then text. In the table's column, some values would be read against the others.
-        (Some(one), Some(other), Some(_)) if column.target.is_some() => {
-            Err(refusal(format!("Column {name} mixes two ways of writing, as in '{one}' and '{other}'.")))
-        }
-        (Some(value), None, Some(_)) if given == Some(Style::European) => {
-            Err(refusal(format!("Column {name} holds '{value}', which is not written as the flags say.")))
-        }
-        (Some(_), ..) => Ok(Style::American),
-        // Between commas, `"1,5"` is as often a list.
-        (None, Some(value), _) if !column.has_dates && delimiter == "," && column.target.is_none() => {
-            match given {
-                Some(style) => Ok(style),
-                None if is_proven(Style::American) => Ok(Style::American),
-                None => ask(value, "which may be a number with a decimal comma, or text"),
-            }
-        }
-        (None, Some(_), _) => Ok(given.unwrap_or(Style::European)),
-        (None, None, None) => Ok(Style::American),
-        (None, None, Some(value)) => match (given, Style::BOTH.map(is_proven)) {
-            (Some(style), _) => Ok(style),
-            (_, [true, false]) => Ok(Style::American),
-            (_, [false, true]) => Ok(Style::European),
-            _ if column.has_dates => {
-                ask(value, "and nothing in the file shows whether the day or the month comes first")
-            }
-            // Only where the comma is taken for decimals are fields split at semicolons.
-            (_, [false, false]) if delimiter != ";" && !column.by_style[0].respells => Ok(Style::American),
-            _ => ask(
-                value,
-                "and nothing in the file shows whether that has three decimals or a group of thousands",
-            ),
-        },
-    }
 }

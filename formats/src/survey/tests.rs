@@ -4,8 +4,8 @@ use moulin_types::{Options, TextFormats, Value, format};
 use proptest::prelude::*;
 
 use super::*;
-use crate::Decoder;
 use crate::testing::seeded;
+use crate::{Decoder, Shape};
 
 fn input(bytes: &[u8]) -> Input<'static> {
     Input { bytes: Arc::new(bytes.to_vec()), name: "f", threads: 2, record_bytes_max: 1 << 20 }
