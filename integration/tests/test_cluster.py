@@ -261,6 +261,19 @@ def test_each_task_runs_once_wherever_it_is_started_and_can_be_cancelled_from_an
         eventually(states, ["CANCELLED"] * (earlier + 1))
 
 
+def test_a_quota_that_one_node_uses_up_holds_on_the_other(cluster):
+    a, b = session(cluster.add()), session(cluster.add())
+    a.run("INSERT INTO t VALUES (1)", "CREATE WAREHOUSE w")
+    # About a second of a warehouse that takes a credit an hour.
+    a.run("CREATE RESOURCE MONITOR m WITH CREDIT_QUOTA = 0.0003 TRIGGERS ON 100 PERCENT DO SUSPEND")
+    a.run("ALTER WAREHOUSE w SET RESOURCE_MONITOR = m", "SELECT SYSTEM$WAIT(2), n FROM t")
+    b.run("USE WAREHOUSE w")
+    eventually(lambda: b.dicts("SHOW WAREHOUSES LIKE 'w'")[0]["state"], "SUSPENDED")
+    assert "exceeded its quota" in b.error("INSERT INTO t VALUES (2)").msg
+    used = "SELECT SUM(compute_seconds) >= 2 FROM snowflake.account_usage.metering_history WHERE name = 'W'"
+    eventually(lambda: b.value(used), True)
+
+
 def test_a_letter_is_sent_by_one_node(cluster, http_mock):
     received = []
     hook = http_mock(lambda request: received.append(json.loads(request.body)) or Reply(200))
