@@ -10,7 +10,7 @@ use moulin_storage::Store;
 use moulin_storage::cluster::ClusterSettings;
 use moulin_storage::encryption::{KEY_FILE, KeyId, KeySettings, KeySource, KeyUsage, SecretKey};
 use moulin_storage::partition::Bucket;
-use moulin_types::{Error, ErrorCode, Result, Rows, SqlType, Value};
+use moulin_types::{Error, Result, Rows, SqlType, Value};
 
 use crate::maintenance::go_on;
 use crate::{Outcome, StatementContext, StatementKind};
@@ -39,8 +39,7 @@ const HELD_UP: &str = "Some old files go once the statements and transactions th
 pub fn key_settings(settings: &Settings) -> Result<KeySettings> {
     let source = |name: &str, key: &Option<Secret>, file: &Option<PathBuf>| {
         let Some(key) = key else { return Ok(file.clone().map(KeySource::File)) };
-        let malformed =
-            || Error::new(ErrorCode::Invalid, format!("The setting {name} must be 64 hexadecimal digits."));
+        let malformed = || Error::refusal(format!("The setting {name} must be 64 hexadecimal digits."));
         SecretKey::parse(key.expose()).map(|key| Some(KeySource::Given(key))).ok_or_else(malformed)
     };
     Ok(KeySettings {
@@ -71,7 +70,7 @@ pub(crate) fn open_store(settings: &Settings, bucket: Option<Bucket>) -> Result<
     if let Some(file) = reachable {
         let message =
             format!("A stage could read the key file {}, which is in an --allow-dir folder.", file.display());
-        return Err(Error::new(ErrorCode::Invalid, message));
+        return Err(Error::refusal(message));
     }
     let store = Store::open_in(
         &settings.data_dir,

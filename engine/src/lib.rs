@@ -5,6 +5,7 @@
 
 mod access;
 mod arguments;
+mod blocking;
 mod context;
 mod ddl;
 mod deadline;
@@ -42,6 +43,7 @@ mod variables;
 mod warehouse;
 
 pub use arguments::Call;
+pub use blocking::blocking;
 pub use context::{SessionSettings, StatementContext};
 pub use ddl::view::{ViewColumn, ViewProperties};
 pub use ddl::{Created, Listed, TableProperties, dated_text_columns, text_columns};

@@ -1,7 +1,7 @@
 //! Syntax that stands for a list of values and that sqlparser lacks: `** array`, `t.* EXCLUDE a` and `{*}`.
 
 use sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
     WildcardAdditionalOptions,
 };
 use sqlparser::parser::{Parser, ParserError};
@@ -60,15 +60,5 @@ pub fn filtered_wildcard(argument: &Expr) -> Option<(ObjectName, &WildcardAdditi
 }
 
 fn call(name: Vec<Ident>, argument: FunctionArg) -> Expr {
-    let list = FunctionArgumentList { duplicate_treatment: None, args: vec![argument], clauses: Vec::new() };
-    Expr::Function(Function {
-        name: name.into(),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(list),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
+    Expr::Function(crate::plain_call(name.into(), vec![argument]))
 }

@@ -3,7 +3,7 @@
 //! The catalog and a marker in the bucket hold the same random id. The URL only serves messages, so the
 //! files may be moved to another bucket, marker and all.
 
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 use object_store::{ObjectStoreExt, PutMode};
 use uuid::Uuid;
 
@@ -20,9 +20,9 @@ pub(crate) fn settle(committer: &Committer, reader: &crate::Reader, bucket: Opti
         (None, None) => return Ok(()),
         (None, Some(home)) => return needs_store(&home),
         (Some(_), None) if !reader.file_keys()?.is_empty() => {
-            return refuse(
-                "This data folder keeps its tables itself. Use --store with a new data folder.".into(),
-            );
+            return Err(Error::refusal(
+                "This data folder keeps its tables itself. Use --store with a new data folder.",
+            ));
         }
         (Some(bucket), home) => (bucket, home),
     };
@@ -38,9 +38,9 @@ pub(crate) fn settle(committer: &Committer, reader: &crate::Reader, bucket: Opti
         (Some(marker), _) if marker == id => {}
         (_, Some(home)) => return wrong_store(url, home),
         (Some(_), None) => {
-            return refuse(format!(
+            return Err(Error::refusal(format!(
                 "{url} holds the tables of another data folder. Use that folder, or another path."
-            ));
+            )));
         }
         (None, None) => {
             // The id first, so that a start that dies after writing the marker knows it for its own.
@@ -74,16 +74,14 @@ fn recorded(reader: &crate::Reader) -> Result<Option<(String, Option<String>)>> 
     reader.query_opt("SELECT id, url FROM table_store", &[], |row| Ok((row.get(0)?, row.get(1)?)))
 }
 
-fn refuse(message: String) -> Result<()> {
-    Err(Error::new(ErrorCode::Invalid, message))
-}
-
 fn needs_store(home: &str) -> Result<()> {
-    refuse(format!("This data folder keeps its tables in {home}. Give that as --store or MOULIN_STORE."))
+    Err(Error::refusal(format!(
+        "This data folder keeps its tables in {home}. Give that as --store or MOULIN_STORE."
+    )))
 }
 
 fn wrong_store(url: &str, home: &str) -> Result<()> {
-    refuse(format!("{url} does not hold this data folder's tables, which were last in {home}."))
+    Err(Error::refusal(format!("{url} does not hold this data folder's tables, which were last in {home}.")))
 }
 
 fn write_marker(bucket: &Bucket, id: String) -> Result<()> {

@@ -16,7 +16,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use uuid::Uuid;
@@ -261,10 +261,9 @@ impl Store {
 pub(crate) fn lock_folder(dir: &Path) -> Result<File> {
     let lock = open_private(&dir.join("lock")).map_err(unusable(dir))?;
     lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => Error::new(
-            ErrorCode::Invalid,
-            format!("The data folder {} is in use by another Moulin server.", dir.display()),
-        ),
+        TryLockError::WouldBlock => {
+            Error::refusal(format!("The data folder {} is in use by another Moulin server.", dir.display()))
+        }
         TryLockError::Error(error) => unusable(dir)(error),
     })?;
     Ok(lock)
@@ -281,15 +280,12 @@ fn open_embedded(dir: &Path, key_settings: &KeySettings) -> Result<(Connection, 
     migrate::check_known(format, migrate::STEPS)?;
     // That folder is made after the catalog. Sweeping it against a new catalog would empty it.
     if format == 0 && table_dir.exists() {
-        return Err(Error::new(
-            ErrorCode::Invalid,
-            format!(
-                "The catalog {} is missing or empty, but {} exists. Restore the catalog, or use another \
+        return Err(Error::refusal(format!(
+            "The catalog {} is missing or empty, but {} exists. Restore the catalog, or use another \
                  data folder.",
-                catalog.display(),
-                table_dir.display()
-            ),
-        ));
+            catalog.display(),
+            table_dir.display()
+        )));
     }
     let unlocked = Unlocked::find(dir, key_settings, &connection)?;
     upgrade::save_if_older(&catalog, format, &unlocked.secret_key)?;

@@ -6,6 +6,8 @@ use std::fmt::Display;
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
+use crate::SqlType;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 macro_rules! error_codes {
@@ -180,6 +182,11 @@ impl Error {
         Self::compilation(ErrorCode::Invalid, message)
     }
 
+    /// Like [`invalid`](Self::invalid), where no SQL is at fault: for a setting, a folder or a REST call.
+    pub fn refusal(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::Invalid, message)
+    }
+
     pub fn syntax(message: impl Display) -> Self {
         Self::compilation(ErrorCode::Syntax, message)
     }
@@ -208,6 +215,10 @@ impl Error {
             kind.to_lowercase()
         );
         Self::new(ErrorCode::NoHistory, message)
+    }
+
+    pub fn overflow(sql_type: SqlType) -> Self {
+        Self::new(ErrorCode::Overflow, format!("Number out of representable range: type {sql_type}"))
     }
 
     pub fn cancelled() -> Self {

@@ -116,6 +116,11 @@ impl Options {
         self.take_with(key, |text| Some(text.to_uppercase()))
     }
 
+    /// One of `choices`, in any case, as it is spelled there.
+    pub fn take_choice(&mut self, key: &str, choices: &[&'static str]) -> Result<Option<&'static str>> {
+        self.take_with(key, |text| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text)))
+    }
+
     pub fn take_bool(&mut self, key: &str) -> Result<Option<bool>> {
         self.take_with(key, |text| text.to_ascii_lowercase().parse().ok())
     }

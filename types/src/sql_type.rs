@@ -63,6 +63,12 @@ impl SqlType {
         matches!(self, Self::Variant | Self::Object | Self::Array)
     }
 
+    /// The decimals of a NUMBER, and 0 for any other type.
+    #[inline]
+    pub fn number_scale(self) -> u8 {
+        if let Self::Number { scale, .. } = self { scale } else { 0 }
+    }
+
     /// The most bytes that a VARCHAR or BINARY value takes.
     pub fn byte_length(self) -> Option<u32> {
         match self {

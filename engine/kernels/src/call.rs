@@ -126,10 +126,6 @@ pub(crate) const fn integer(precision: u8) -> SqlType {
     SqlType::Number { precision, scale: 0 }
 }
 
-pub(crate) fn scale_of(sql_type: SqlType) -> u8 {
-    if let SqlType::Number { scale, .. } = sql_type { scale } else { 0 }
-}
-
 impl<'a> Call<'a> {
     pub fn new(name: &'a str, formats: &'a Arc<TextFormats>, arguments: &'a mut dyn Arguments) -> Self {
         Self { name, formats, distinct: false, order: Vec::new(), given: arguments.types(), arguments }

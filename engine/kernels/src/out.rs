@@ -23,10 +23,6 @@ pub(crate) fn check_size(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn overflow(sql_type: SqlType) -> Error {
-    Error::new(ErrorCode::Overflow, format!("Number out of representable range: type {sql_type}"))
-}
-
 /// Writes an array whose elements `write` writes, one for each item.
 pub(crate) fn write_array<T>(
     writer: &mut VariantWriter,
@@ -137,13 +133,13 @@ impl Out {
                 self.builder.append_number(unscaled);
                 Ok(())
             }
-            _ => Err(overflow(self.sql_type)),
+            _ => Err(Error::overflow(self.sql_type)),
         }
     }
 
     /// The result of checked arithmetic.
     pub fn checked(&mut self, unscaled: Option<i128>) -> Result<()> {
-        self.number(unscaled.ok_or_else(|| overflow(self.sql_type))?)
+        self.number(unscaled.ok_or_else(|| Error::overflow(self.sql_type))?)
     }
 
     #[inline]

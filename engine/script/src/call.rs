@@ -139,18 +139,5 @@ fn function_call(name: &ObjectName, arguments: Vec<(Option<String>, ast::Expr)>)
         }
     };
     let args = arguments.into_iter().map(argument).collect();
-    ast::Expr::Function(ast::Function {
-        name: ast::ObjectName::from(vec![ast::Ident::new(&name.name)]),
-        uses_odbc_syntax: false,
-        parameters: ast::FunctionArguments::None,
-        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: Vec::new(),
-        }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
+    ast::Expr::Function(moulin_sql::plain_call(vec![ast::Ident::new(&name.name)].into(), args))
 }

@@ -171,6 +171,6 @@ impl Order {
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let order = self.clone();
-        tokio::task::spawn_blocking(move || work(&order)).await.map_err(Error::internal)?
+        crate::blocking(move || work(&order)).await
     }
 }

@@ -239,8 +239,8 @@ async fn abort_once_abandoned(transaction: Weak<OpenTransaction>, [blocking_max,
             _ => Duration::ZERO,
         };
         let (all, id) = (Arc::clone(&transaction.all), transaction.holder.id);
-        let is_in_the_way = || tokio::task::spawn_blocking(move || all.locks.is_in_the_way(id) == Ok(true));
-        if idle >= idle_max || (idle >= blocking_max && is_in_the_way().await.unwrap_or(false)) {
+        let is_in_the_way = || crate::blocking(move || all.locks.is_in_the_way(id));
+        if idle >= idle_max || (idle >= blocking_max && is_in_the_way().await == Ok(true)) {
             transaction.abort("it was idle for too long");
             return;
         }

@@ -134,7 +134,7 @@ impl Users {
             _ => (None, None),
         };
         let users = Arc::clone(self);
-        let decided = tokio::task::spawn_blocking(move || {
+        let decided = crate::blocking(move || {
             // It is held to the end, so that each password meets the throttle with the failures before it counted.
             let _turn = turn;
             let evidence = Arc::new(users.examine(attempt, vouched)?);
@@ -144,7 +144,7 @@ impl Users {
                 users.decide_token(evidence, is_login)
             }
         });
-        decided.await.map_err(Error::internal)?.map(Arc::new)
+        decided.await.map(Arc::new)
     }
 
     fn examine(&self, attempt: Attempt, vouched: Option<Result<oauth::Vouched>>) -> Result<Evidence> {

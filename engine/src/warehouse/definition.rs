@@ -146,8 +146,7 @@ impl Shape {
     /// Fails if any option is not valid.
     pub fn of(mut options: Options) -> Result<Self> {
         let mut one_of = |key: &str, words: &[&'static str]| {
-            let word = |text: &str| words.iter().copied().find(|word| word.eq_ignore_ascii_case(text));
-            options.take_with(key, word).map(|word| word.unwrap_or(words[0]))
+            options.take_choice(key, words).map(|word| word.unwrap_or(words[0]))
         };
         let of_type = one_of("WAREHOUSE_TYPE", &["STANDARD", "SNOWPARK-OPTIMIZED", "ADAPTIVE"])?;
         let scaling_policy = one_of("SCALING_POLICY", &["STANDARD", "ECONOMY"])?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use moulin_storage::ObjectKind;
-use moulin_types::{Error, Result};
+use moulin_types::Result;
 
 use super::monitor::{self, Action};
 use super::{Warehouse, ddl};
@@ -24,8 +24,7 @@ impl Engine {
             if is_due {
                 recorded = Instant::now();
             }
-            let round = tokio::task::spawn_blocking(move || engine.supervise_once(is_due)).await;
-            if let Err(error) = round.map_err(Error::internal).flatten() {
+            if let Err(error) = crate::blocking(move || engine.supervise_once(is_due)).await {
                 tracing::warn!(%error, "recording the use of warehouses failed, and will be tried again");
             }
         }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
 use moulin_engine::{
-    Body, Outcome, RowSource, SourceBatches, SourceColumn, SourceRead, StatementContext, StatementKind, Table,
+    Body, Outcome, RowSource, SourceBatches, SourceColumn, SourceRead, StatementContext, StatementKind,
+    Table, blocking,
 };
 use moulin_storage::Store;
 use moulin_storage::ledger::LoadRecord;
@@ -38,11 +39,8 @@ pub(crate) fn uncommitted(
     let batches: SourceBatches = Box::new(partitions.flat_map(move |(load, partition)| {
         flatten(read(&store, &VALIDATE, load, &partition.data, partition.checksum))
     }));
-    let stream = stream::try_unfold(batches, |mut batches| async {
-        let next = tokio::task::spawn_blocking(move || {
-            Ok(batches.next().transpose()?.map(|batch| (batch, batches)))
-        });
-        next.await.map_err(Error::internal)?
+    let stream = stream::try_unfold(batches, |mut batches| {
+        blocking(move || Ok(batches.next().transpose()?.map(|batch| (batch, batches))))
     });
     let body = Body::Rows { columns: columns.collect::<Result<_>>()?, stream: stream.boxed() };
     Ok(Outcome { kind: StatementKind::Copy, body })

@@ -5,7 +5,7 @@ use aws_sdk_s3::types::{
     Event, FilterRule, FilterRuleName, NotificationConfiguration, NotificationConfigurationFilter,
     QueueConfiguration, S3KeyFilter,
 };
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 use percent_encoding::percent_decode_str;
 use url::{Url, form_urlencoded};
 use uuid::Uuid;
@@ -20,9 +20,10 @@ const ID_PREFIX: &str = "moulin-";
 /// other notifications. False if it was wired already.
 pub async fn connect_bucket(location: &str, queue_url: &str, region: Option<String>) -> Result<bool> {
     let location = CloudUrl::parse(location).ok().filter(|url| url.cloud == Cloud::Aws);
-    let location = location.ok_or_else(|| refusal("The location must look like s3://bucket/prefix."))?;
+    let location =
+        location.ok_or_else(|| Error::refusal("The location must look like s3://bucket/prefix."))?;
     let (bucket, prefix) = (location.bucket.as_str(), location.path.as_str());
-    let url = Url::parse(queue_url).map_err(|error| refusal(format!("The queue's URL: {error}.")))?;
+    let url = Url::parse(queue_url).map_err(|error| Error::refusal(format!("The queue's URL: {error}.")))?;
     let queue = SqsSpec::new(url, region, Identity::SERVER)?;
     let arn = queue.arn().to_string();
     // S3 sends only to queues of the bucket's own region.
@@ -78,10 +79,6 @@ pub async fn connect_bucket(location: &str, queue_url: &str, region: Option<Stri
     request.send().await.map(|_| true).map_err(|error| failure("set the bucket's notifications", error))
 }
 
-fn refusal(message: impl Into<String>) -> Error {
-    Error::new(ErrorCode::Invalid, message)
-}
-
 /// A destination, its events and its filter.
 type Taker<'a> = (&'a str, &'a [Event], Option<&'a NotificationConfigurationFilter>);
 
@@ -95,7 +92,7 @@ fn free_events(prefix: &str, others: &[Taker]) -> Result<Vec<Event>> {
         })
     };
     if let Some((arn, ..)) = taker("s3:ObjectCreated") {
-        return Err(refusal(format!(
+        return Err(Error::refusal(format!(
             "The bucket already announces new objects there to {arn}, and S3 allows only one destination. \
                  Send them to an SNS topic, and give the pipe that AWS_SNS_TOPIC."
         )));

@@ -103,9 +103,7 @@ impl IntegrationSpec for NotificationSpec {
 impl NotificationSpec {
     fn take_queue(options: &mut Options) -> Result<Self> {
         let provider = required(options, "NOTIFICATION_PROVIDER", |text| Some(text.to_uppercase()))?;
-        let direction = options.take_with("DIRECTION", |text| {
-            ["INBOUND", "OUTBOUND"].into_iter().find(|direction| text.eq_ignore_ascii_case(direction))
-        })?;
+        let direction = options.take_choice("DIRECTION", &["INBOUND", "OUTBOUND"])?;
         let queue = match (provider.as_str(), direction) {
             ("AWS_SNS", None | Some("OUTBOUND")) => {
                 return Ok(Self::Outbound(Destination::Sns(TopicSpec::take(options)?)));

@@ -147,7 +147,7 @@ impl Pipes {
     ) -> Result<InsertReport> {
         let parse = |mark: &str| {
             mark.parse()
-                .map_err(|_| bad_request(format!("'{}' is not a beginMark.", excerpt(mark.as_bytes()))))
+                .map_err(|_| Error::refusal(format!("'{}' is not a beginMark.", excerpt(mark.as_bytes()))))
         };
         let begin_mark = begin_mark.filter(|mark| !mark.is_empty()).map(parse).transpose()?;
         let after_mark = begin_mark.unwrap_or(0);
@@ -250,7 +250,7 @@ fn find(caller: &StatementContext, reader: &Reader, text: &str) -> Result<Object
 
 fn check_paths(paths: &[String]) -> Result<()> {
     if paths.is_empty() {
-        return Err(bad_request("The request names no files."));
+        return Err(Error::refusal("The request names no files."));
     }
     if paths.len() > FILES_PER_REQUEST_MAX {
         let message = format!("A request may name at most {FILES_PER_REQUEST_MAX} files.");
@@ -258,13 +258,9 @@ fn check_paths(paths: &[String]) -> Result<()> {
     }
     match paths.iter().find(|path| path.is_empty() || path.len() > PATH_BYTES_MAX || path.contains('\0')) {
         None => Ok(()),
-        Some(path) => Err(bad_request(format!(
+        Some(path) => Err(Error::refusal(format!(
             "The path '{}' must have 1 to {PATH_BYTES_MAX} bytes, none of them zero.",
             excerpt(path.as_bytes())
         ))),
     }
-}
-
-fn bad_request(message: impl Into<String>) -> Error {
-    Error::new(ErrorCode::Invalid, message)
 }

@@ -135,7 +135,7 @@ impl Channels {
         offset_token: Option<String>,
     ) -> Result<Channel> {
         if name == ELASTIC || name.len() > NAME_BYTES_MAX {
-            return Err(refusal(format!(
+            return Err(Error::refusal(format!(
                 "A channel's name has at most {NAME_BYTES_MAX} bytes, and is not {ELASTIC}."
             )));
         }
@@ -300,10 +300,12 @@ impl Step {
         let from = match (channel, &append.continuation_token, &append.offset_token) {
             (ELASTIC, None, None) => None,
             (ELASTIC, ..) => {
-                return Err(refusal("The ELASTIC channel takes no continuation or offset token."));
+                return Err(Error::refusal("The ELASTIC channel takes no continuation or offset token."));
             }
             (_, token, _) => Some(token.as_deref().and_then(numbers).ok_or_else(|| {
-                refusal("continuationToken must be the next_continuation_token of the channel's last answer.")
+                Error::refusal(
+                    "continuationToken must be the next_continuation_token of the channel's last answer.",
+                )
             })?),
         };
         Ok(Self {
@@ -377,12 +379,8 @@ impl Step {
 fn check_offset_token(token: &Option<String>) -> Result<()> {
     match token {
         Some(token) if token.len() > OFFSET_TOKEN_BYTES_MAX => {
-            Err(refusal(format!("An offset token has at most {OFFSET_TOKEN_BYTES_MAX} bytes.")))
+            Err(Error::refusal(format!("An offset token has at most {OFFSET_TOKEN_BYTES_MAX} bytes.")))
         }
         _ => Ok(()),
     }
-}
-
-fn refusal(message: impl Into<String>) -> Error {
-    Error::new(ErrorCode::Invalid, message)
 }

@@ -73,7 +73,6 @@ impl Stages {
         if !folder.is_empty() && !is_plain_key(folder) {
             return Err(bad_key(&prefix));
         }
-        let known = |text: &str| SOURCE_COMPRESSIONS.into_iter().find(|name| name.eq_ignore_ascii_case(text));
         let upload = Upload {
             stage: internal_owner(&stage)?,
             prefix: if folder.is_empty() { String::new() } else { format!("{folder}/") },
@@ -81,7 +80,7 @@ impl Stages {
             parallel: take_parallel(&mut options)?.unwrap_or(4),
             auto_compress: options.take_bool("AUTO_COMPRESS")?.unwrap_or(true),
             source_compression: options
-                .take_with("SOURCE_COMPRESSION", known)?
+                .take_choice("SOURCE_COMPRESSION", &SOURCE_COMPRESSIONS)?
                 .unwrap_or("auto_detect")
                 .to_owned(),
             overwrite: options.take_bool("OVERWRITE")?.unwrap_or(false),

@@ -7,11 +7,11 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use moulin_engine::{Attempt, Client, Identity, Proof};
+use moulin_engine::{Attempt, Client, Identity, Proof, blocking};
 use moulin_types::{Error, ErrorCode, Result};
 
 use super::App;
-use super::envelope::{Failure, Reply, blocking, credentials};
+use super::envelope::{Failure, Reply, credentials};
 use super::login::{discard, session_token};
 use super::sessions::ClientSession;
 use crate::listener::Peer;

@@ -113,13 +113,8 @@ pub fn read_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
             error.line(),
             error.column()
         );
-        Error::new(ErrorCode::Invalid, message)
+        Error::refusal(message)
     })
-}
-
-/// Runs work that blocks, or takes long, away from the threads that serve connections.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }
 
 /// What follows `scheme` in the Authorization header.

@@ -7,13 +7,13 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use futures::StreamExt;
-use moulin_engine::{Attempt, Client, Passcode, Password, Proof, SessionStart};
+use moulin_engine::{Attempt, Client, Passcode, Password, Proof, SessionStart, blocking};
 use moulin_types::{Error, ErrorCode, Result, excerpt};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::answer::parameter_list;
-use super::envelope::{Failure, Origin, Reply, blocking, credentials, read_json, same_secret, success};
+use super::envelope::{Failure, Origin, Reply, credentials, read_json, same_secret, success};
 use super::sessions::{ClientKind, ClientSession};
 use super::{App, QUERY_BYTES_MAX, console};
 use crate::listener::Peer;
@@ -98,7 +98,7 @@ impl Login {
             "" | "DEFAULT" => Ok(None),
             "ALL" => Ok(Some(true)),
             "NONE" => Ok(Some(false)),
-            _ => Err(Error::new(ErrorCode::Invalid, "secondary_roles must be ALL, NONE or DEFAULT.")),
+            _ => Err(Error::refusal("secondary_roles must be ALL, NONE or DEFAULT.")),
         }
     }
 }

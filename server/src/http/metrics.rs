@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use moulin_engine::health::{Health, LAG_SECONDS_MAX, Status, Subject, Survey};
-use moulin_engine::{Privilege, StatementContext};
+use moulin_engine::{Privilege, StatementContext, blocking};
 use moulin_storage::ObjectKind;
 use moulin_storage::tally::{LoadCounts, Loader};
 use moulin_types::{Error, ObjectName, Result};
@@ -21,7 +21,7 @@ use prometheus_client::registry::Registry;
 
 use super::App;
 use super::authenticate::Caller;
-use super::envelope::{Failure, Reply, blocking};
+use super::envelope::{Failure, Reply};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -11,11 +11,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
+use moulin_engine::blocking;
 use moulin_storage::Store;
 use tokio::sync::watch;
 
 use super::discard;
-use super::envelope::blocking;
 
 #[derive(Clone)]
 pub enum Phase {

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::hmac;
-use moulin_engine::Identity;
+use moulin_engine::{Identity, blocking};
 use moulin_types::{Error, ErrorCode, Result};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SetOnce};
@@ -22,7 +22,7 @@ use uuid::Uuid;
 
 use super::App;
 use super::answer::Answer;
-use super::envelope::{blocking, new_secret, same_secret};
+use super::envelope::{new_secret, same_secret};
 use super::execute::{Submission, execute};
 use super::sessions::{ClientKind, ClientSession};
 

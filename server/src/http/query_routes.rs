@@ -8,13 +8,14 @@ use axum::body::Bytes;
 use axum::extract::{self, Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
+use moulin_engine::blocking;
 use moulin_types::{Error, ErrorCode};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::App;
 use super::answer::{CHUNK_SECRET_HEADER, still_running};
-use super::envelope::{Failure, Origin, Reply, blocking, error_number, read_json, success};
+use super::envelope::{Failure, Origin, Reply, error_number, read_json, success};
 use super::execute::Submission;
 use super::queries::{self, Query, Scope};
 use super::sessions::ClientSession;

@@ -7,13 +7,13 @@ use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use moulin_engine::{Identity, StatementContext};
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_engine::{Identity, StatementContext, blocking};
+use moulin_types::{Error, Result};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::App;
-use super::envelope::{Failure, Reply, blocking, read_json};
+use super::envelope::{Failure, Reply, read_json};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,8 +43,7 @@ async fn caller(app: &App, identity: Arc<Identity>) -> Result<StatementContext, 
 
 fn paths(headers: &HeaderMap, body: &[u8]) -> Result<Vec<String>> {
     if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain")) {
-        let text = str::from_utf8(body)
-            .map_err(|_| Error::new(ErrorCode::Invalid, "The list of files is not UTF-8."))?;
+        let text = str::from_utf8(body).map_err(|_| Error::refusal("The list of files is not UTF-8."))?;
         return Ok(text.lines().filter(|line| !line.is_empty()).map(str::to_owned).collect());
     }
     Ok(read_json::<FileList>(body)?.files.into_iter().map(|file| file.path).collect())
@@ -108,6 +107,6 @@ pub async fn load_history_scan(
 fn instant(name: &str, text: &str) -> Result<jiff::Timestamp, Failure> {
     text.parse().map_err(|_| {
         let message = format!("{name} must be an ISO 8601 time with a zone, such as 2026-01-31T12:00:00Z.");
-        Failure::by_kind(Error::new(ErrorCode::Invalid, message))
+        Failure::by_kind(Error::refusal(message))
     })
 }

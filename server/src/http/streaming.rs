@@ -12,7 +12,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Extension, Form, Json, Router};
-use moulin_engine::{Identity, Proof, StatementContext};
+use moulin_engine::{Identity, Proof, StatementContext, blocking};
 use moulin_ingest::records::{Append, ChannelFault, Channels, ELASTIC};
 use moulin_storage::positions::Channel;
 use moulin_types::{Error, ErrorCode, ObjectName, Result};
@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 
 use super::App;
 use super::authenticate::pass_on;
-use super::envelope::{Origin, blocking, read_json, status_of};
+use super::envelope::{Origin, read_json, status_of};
 use super::login::discard;
 use crate::listener::Peer;
 
@@ -102,10 +102,6 @@ impl IntoResponse for Refusal {
     }
 }
 
-fn invalid(message: &str) -> Error {
-    Error::new(ErrorCode::Invalid, message)
-}
-
 async fn require_token(State(app): State<Arc<App>>, peer: Peer, request: Request, next: Next) -> Reply {
     let caller = app.authenticate_as(Proof::StreamingBearer, request.headers(), peer).await;
     Ok(pass_on(caller, request, next).await?)
@@ -165,7 +161,7 @@ async fn exchange_token(
     let caller = app.authenticate(&headers, peer).await?;
     let scoped = blocking(move || app.engine.users().streaming_token(&caller)).await?;
     if exchange.grant_type != GRANT {
-        return Err(invalid(&format!("grant_type must be {GRANT}.")).into());
+        return Err(Error::refusal(format!("grant_type must be {GRANT}.")).into());
     }
     Ok(text_or_object(&headers, "token", &scoped))
 }
@@ -309,7 +305,7 @@ async fn append(
     let sent = tokio::time::timeout(BODY_TIMEOUT, receive(body)).await.map_err(late)??;
     let offset_token = tokens.end_offset_token.or(tokens.offset_token);
     if tokens.start_offset_token.is_some() && offset_token.is_none() {
-        return Err(invalid(
+        return Err(Error::refusal(
             "startOffsetToken needs endOffsetToken, which is the one that the channel keeps.",
         )
         .into());
@@ -332,7 +328,7 @@ async fn receive(body: Body) -> Result<Vec<u8>> {
     use futures::StreamExt;
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     while let Some(chunk) = chunks.next().await {
-        bytes.extend_from_slice(&chunk.map_err(|_| invalid("The request's body was cut short."))?);
+        bytes.extend_from_slice(&chunk.map_err(|_| Error::refusal("The request's body was cut short."))?);
         if bytes.len() > BODY_BYTES_MAX {
             discard(Body::from_stream(chunks)).await;
             return Err(Error::new(ErrorCode::LimitExceeded, "A request may send at most 4 MiB of rows."));
@@ -343,19 +339,19 @@ async fn receive(body: Body) -> Result<Vec<u8>> {
 
 fn inflate(sent: Vec<u8>, headers: &HeaderMap) -> Result<Vec<u8>> {
     let encoding = headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
-    let corrupt = |_| invalid("The rows are not compressed as Content-Encoding says.");
+    let corrupt = |_| Error::refusal("The rows are not compressed as Content-Encoding says.");
     let inflating: Box<dyn Read> = match (encoding.as_deref(), &sent[..]) {
         (Some(b"gzip"), sent) => Box::new(flate2::bufread::MultiGzDecoder::new(sent)),
         (Some(b"zstd"), sent) => Box::new(zstd::Decoder::with_buffer(sent).map_err(corrupt)?),
         // Taking these for text would acknowledge every row, and load none.
         (None | Some(b"identity"), [0x1F, 0x8B, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..]) => {
-            return Err(invalid("The rows are compressed. Say so in Content-Encoding."));
+            return Err(Error::refusal("The rows are compressed. Say so in Content-Encoding."));
         }
         (None | Some(b"identity"), [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) => {
-            return Err(invalid("The rows are in UTF-16. Send them in UTF-8."));
+            return Err(Error::refusal("The rows are in UTF-16. Send them in UTF-8."));
         }
         (None | Some(b"identity"), _) => return Ok(sent),
-        _ => return Err(invalid("Content-Encoding must be gzip or zstd.")),
+        _ => return Err(Error::refusal("Content-Encoding must be gzip or zstd.")),
     };
     let mut rows = Vec::new();
     if inflating.take(INFLATED_BYTES_MAX + 1).read_to_end(&mut rows).map_err(corrupt)? as u64

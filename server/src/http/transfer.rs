@@ -14,7 +14,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use futures::StreamExt;
-use moulin_engine::{Download, Privilege, Upload};
+use moulin_engine::{Download, Privilege, Upload, blocking};
 use moulin_ingest::stage::{FileStore, OpenFile};
 use moulin_storage::ObjectId;
 use moulin_types::{Error, ErrorCode, Result};
@@ -24,7 +24,7 @@ use serde_json::{Value as Json, json};
 
 use super::App;
 use super::answer::{Answer, Content};
-use super::envelope::{Failure, Origin, Reply, blocking, credentials};
+use super::envelope::{Failure, Origin, Reply, credentials};
 use super::queries::{Query, Scope};
 use super::sessions::ClientKind;
 use crate::listener::Peer;

@@ -77,18 +77,7 @@ impl Cursor<'_> {
         let call = |parser: &mut Parser| {
             let name = parser.parse_object_name(true)?;
             parser.expect_token(&Token::LParen)?;
-            let args = parser.parse_optional_args()?;
-            let list = ast::FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() };
-            Ok(ast::Expr::Function(ast::Function {
-                name,
-                uses_odbc_syntax: false,
-                parameters: ast::FunctionArguments::None,
-                args: ast::FunctionArguments::List(list),
-                filter: None,
-                null_treatment: None,
-                over: None,
-                within_group: Vec::new(),
-            }))
+            Ok(ast::Expr::Function(crate::plain_call(name, parser.parse_optional_args()?)))
         };
         is_there.then(|| self.delegate(call)).transpose()
     }

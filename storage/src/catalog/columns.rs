@@ -86,7 +86,7 @@ impl Column {
 
     /// Of a NUMBER, and otherwise 0.
     pub fn scale(&self) -> u8 {
-        if let SqlType::Number { scale, .. } = self.sql_type { scale } else { 0 }
+        self.sql_type.number_scale()
     }
 
     /// Whether the default draws from a sequence, as that of an identity column does.

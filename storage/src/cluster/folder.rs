@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::Path;
 
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 use uuid::Uuid;
 
 use crate::catalog::sql::Connection;
@@ -39,10 +39,10 @@ pub(super) fn recorded(connection: &Connection) -> Result<Option<(String, bool)>
 /// Fails if the folder's catalog is not in the folder.
 pub(crate) fn require_embedded(dir: &Path) -> Result<()> {
     read_marker(dir)?.map_or(Ok(()), |_| {
-        refuse(format!(
+        Err(Error::refusal(format!(
             "The catalog of {} is in PostgreSQL. Give its URL as --catalog or MOULIN_CATALOG.",
             dir.display()
-        ))
+        )))
     })
 }
 
@@ -50,17 +50,19 @@ pub(crate) fn require_embedded(dir: &Path) -> Result<()> {
 pub(crate) fn verify(connection: &Connection, dir: &Path) -> Result<()> {
     let shown = dir.display();
     if dir.join(CATALOG_FILE).exists() {
-        return refuse(format!(
+        return Err(Error::refusal(format!(
             "{shown} has a catalog of its own. `moulin move-catalog` moves that to PostgreSQL."
-        ));
+        )));
     }
     match (recorded(connection)?, read_marker(dir)?) {
         (Some((id, _)), Some(marker)) if id == marker => Ok(()),
-        (Some((_, true)), _) => refuse(format!(
+        (Some((_, true)), _) => Err(Error::refusal(format!(
             "{shown} is not the folder that this catalog's nodes share. Mount that, and give it as --shared-dir."
-        )),
+        ))),
         (_, None) if !dir.join(TABLE_DIR).exists() => Ok(()),
-        _ => refuse(format!("{shown} belongs to another catalog. Use that catalog, or another folder.")),
+        _ => Err(Error::refusal(format!(
+            "{shown} belongs to another catalog. Use that catalog, or another folder."
+        ))),
     }
 }
 
@@ -80,8 +82,4 @@ pub(super) fn record(connection: &Connection, id: String, has_folder: bool) -> R
     connection
         .execute("INSERT INTO cluster (id, has_folder) VALUES (?1, ?2)", &[&id, &has_folder])
         .map(|_| id)
-}
-
-pub(super) fn refuse<T>(message: String) -> Result<T> {
-    Err(Error::new(ErrorCode::Invalid, message))
 }

@@ -1,7 +1,7 @@
 //! The catalog's list of nodes, and what each holds.
 
 use jiff::{SignedDuration, Timestamp};
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 
 use super::{NODES_MAX, Node};
 use crate::catalog::news::Topic;
@@ -71,7 +71,7 @@ impl Connection {
             others => {
                 let message =
                     format!("{doing} needs the other nodes to be stopped. Still running: {others}.");
-                Err(Error::new(ErrorCode::Invalid, message))
+                Err(Error::refusal(message))
             }
         }
     }

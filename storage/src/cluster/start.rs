@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::folder::{self, refuse};
+use super::folder::{self};
 use super::{NODES_MAX, Node, locks};
 use crate::catalog::migrate::{self, STEPS};
 use crate::catalog::news::Topic;
@@ -38,9 +38,9 @@ impl Gate {
         if setting("server_version_num")?.parse().is_ok_and(|version: u64| version < OLDEST_SERVER)
             || setting("server_encoding")? != "UTF8"
         {
-            return refuse(format!(
+            return Err(Error::refusal(format!(
                 "The catalog {address} needs PostgreSQL 14 or later, and the encoding UTF8."
-            ));
+            )));
         }
         if setting("fsync")? != "on" {
             tracing::warn!("PostgreSQL has fsync off, so a power cut may lose or damage the catalog");
@@ -51,7 +51,9 @@ impl Gate {
         }
         let tables = holder.tables()?;
         if !tables.is_empty() && !tables.iter().any(|table| table == "catalog_format") {
-            return refuse(format!("{address} holds other tables. Give the catalog a schema of its own."));
+            return Err(Error::refusal(format!(
+                "{address} holds other tables. Give the catalog a schema of its own."
+            )));
         }
         Ok(Self { _holder: holder })
     }
@@ -77,10 +79,10 @@ pub(crate) fn join(
     migrate::check_known(format, STEPS)?;
     folder::verify(&connection, shared_dir)?;
     if dir.join(CATALOG_FILE).exists() {
-        return refuse(format!(
+        return Err(Error::refusal(format!(
             "{} has a catalog of its own. Give this node a new data folder.",
             dir.display()
-        ));
+        )));
     }
     let unlocked = Unlocked::find(shared_dir, key_settings, &connection)?;
     let home =
@@ -151,7 +153,7 @@ fn free_slot(connection: &Connection) -> Result<u64> {
     }
     let members = connection.members()?;
     let slot = (0..NODES_MAX).find(|slot| members.iter().all(|member| member.slot != *slot));
-    slot.map_or_else(|| refuse(format!("A cluster has at most {NODES_MAX} nodes.")), Ok)
+    slot.map_or_else(|| Err(Error::refusal(format!("A cluster has at most {NODES_MAX} nodes."))), Ok)
 }
 
 /// The same at each start in this folder, and in no other, not even a copy.

@@ -6,7 +6,7 @@ use std::path::Path;
 use moulin_types::{Error, Result};
 use uuid::Uuid;
 
-use super::folder::{self, MARKER, refuse};
+use super::folder::{self, MARKER};
 use super::start::Gate;
 use crate::catalog::migrate::{self, STEPS};
 use crate::catalog::postgres::{Address, Purpose};
@@ -25,7 +25,7 @@ pub fn move_catalog(dir: &Path, url: &str) -> Result<String> {
     let (address, file) = (Address::parse(url)?, dir.join(CATALOG_FILE));
     let failed = |cause| Error::io(format_args!("move {}", file.display()), cause);
     if !file.try_exists().map_err(failed)? {
-        return refuse(format!("{} has no {CATALOG_FILE} to move.", dir.display()));
+        return Err(Error::refusal(format!("{} has no {CATALOG_FILE} to move.", dir.display())));
     }
     let (_lock, _gate) = (lock_folder(dir)?, Gate::enter(&address)?);
     let (source, target) = (Connection::open_writer(&file)?, Connection::connect(&address, Purpose::Writer)?);
@@ -33,7 +33,11 @@ pub fn move_catalog(dir: &Path, url: &str) -> Result<String> {
     match (migrate::format_version(&target)?, folder::recorded(&target)?, folder::read_marker(dir)?) {
         (0, ..) => fill(dir, &source, &target)?,
         (_, Some((id, _)), Some(marker)) if id == marker => {}
-        _ => return refuse(format!("{address} holds a catalog already. Use another schema or database.")),
+        _ => {
+            return Err(Error::refusal(format!(
+                "{address} holds a catalog already. Use another schema or database."
+            )));
+        }
     }
     source.checkpoint("TRUNCATE")?;
     drop(source);
@@ -80,7 +84,9 @@ fn require_newest(source: &Connection) -> Result<()> {
     migrate::check_known(format, STEPS)?;
     match format == STEPS.len() as u64 {
         true => Ok(()),
-        false => refuse("The catalog has an older format. Start the server once, to upgrade it.".to_owned()),
+        false => {
+            Err(Error::refusal("The catalog has an older format. Start the server once, to upgrade it."))
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 use zeroize::Zeroizing;
 
 use super::cipher::{DataKey, KEY_BYTES, KeyId};
@@ -94,13 +94,14 @@ impl SecretKey {
             opened => opened.map_err(failed)?,
         };
         if file.metadata().map_err(failed)?.permissions().mode() & 0o077 != 0 {
-            return Err(refusal(format!(
+            return Err(Error::refusal(format!(
                 "Others have access to the key file {shown}. Run: chmod 600 {shown}"
             )));
         }
         let mut text = Zeroizing::new(Vec::with_capacity(KEY_FILE_BYTES_MAX as usize));
         file.take(KEY_FILE_BYTES_MAX).read_to_end(&mut text).map_err(failed)?;
-        let malformed = || refusal(format!("The key file {shown} does not hold 64 hexadecimal digits."));
+        let malformed =
+            || Error::refusal(format!("The key file {shown} does not hold 64 hexadecimal digits."));
         str::from_utf8(&text).ok().and_then(Self::parse).ok_or_else(malformed).map(Some)
     }
 }
@@ -160,7 +161,7 @@ impl KeySettings {
     /// The secret key that these settings give for a folder, which may be the wrong one. It never makes one.
     pub fn secret_key(&self, dir: &Path) -> Result<SecretKey> {
         let source = self.source(dir);
-        source.read()?.ok_or_else(|| refusal(format!("{} does not exist.", source.describe())))
+        source.read()?.ok_or_else(|| Error::refusal(format!("{} does not exist.", source.describe())))
     }
 
     /// The catalog's data keys, and whether it was the previous key that opened them. Changes nothing.
@@ -180,14 +181,14 @@ impl KeySettings {
                 Some(key) => format!("holds another key, whose fingerprint is {}", key.fingerprint()),
                 None => "does not exist".to_owned(),
             };
-            return Err(refusal(format!(
+            return Err(Error::refusal(format!(
                 "{} needs the secret key whose fingerprint is {fingerprint}. {} {fault}. Give the right key in \
                  MOULIN_SECRET_KEY or as secret_key_file. Nothing has been changed.",
                 dir.display(),
                 source.describe(),
             )));
         };
-        let damaged = || refusal("The keys in the catalog are damaged. Restore it from a backup.".to_owned());
+        let damaged = || Error::refusal("The keys in the catalog are damaged. Restore it from a backup.");
         Ok((key.unwrap_all(&wrapped).filter(|keys| !keys.is_empty()).ok_or_else(damaged)?, is_previous))
     }
 }
@@ -294,8 +295,4 @@ impl Reader {
     pub fn secret_key_fingerprint(&self) -> Result<Option<String>> {
         self.connection.secret_key_fingerprint()
     }
-}
-
-fn refusal(message: String) -> Error {
-    Error::new(ErrorCode::Invalid, message)
 }

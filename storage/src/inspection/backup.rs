@@ -8,11 +8,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use moulin_types::Result;
+use moulin_types::{Error, Result};
 use walkdir::WalkDir;
 
 use super::manifest::{CATALOG_COPY, Listed, Manifest, NewFolder, copy};
-use super::{Inspection, Progress, failed, refusal};
+use super::{Inspection, Progress, failed};
 use crate::Reader;
 use crate::catalog::migrate;
 use crate::catalog::sql::{Connection, Location};
@@ -39,7 +39,7 @@ impl Inspection {
         drop(self.open_catalog()?);
         let folder = NewFolder::create(to)?;
         if to.canonicalize().map_err(failed("open", to))?.starts_with(&self.dir) {
-            return Err(refusal("A backup cannot be within its data folder.".to_owned()));
+            return Err(Error::refusal("A backup cannot be within its data folder."));
         }
         let (files, staged) = Default::default();
         let mut backup = Backup { source: self, folder, files, staged, progress, done_bytes: 0 };
@@ -136,7 +136,7 @@ impl Backup<'_> {
             let copied =
                 self.add(Path::new(TABLE_DIR).join(&key), &files.open_stored(&key)?, Timestamp::now())?;
             if copied != PartitionFiles::stored_bytes(&key, bytes) {
-                return Err(refusal(format!(
+                return Err(Error::refusal(format!(
                     "Partition {key} has the wrong size. `moulin check` names its table."
                 )));
             }

@@ -11,7 +11,7 @@ use roaring::RoaringBitmap;
 use serde::Serialize;
 
 use super::backup::staged_files;
-use super::{Inspection, Progress, refusal};
+use super::{Inspection, Progress};
 use crate::catalog::migrate;
 use crate::catalog::sql::Json;
 use crate::encryption::{KeySettings, Keys, present};
@@ -146,8 +146,8 @@ impl Inspection {
         let Reader { connection } = self.open_catalog()?;
         connection.begin_read()?;
         if migrate::format_version(&connection)? != migrate::STEPS.len() as u64 {
-            return Err(refusal(
-                "The catalog has an older format. Start the server once, to upgrade it.".to_owned(),
+            return Err(Error::refusal(
+                "The catalog has an older format. Start the server once, to upgrade it.",
             ));
         }
         let keys = Keys::unlock(&self.dir, key, &connection)?;
@@ -256,7 +256,7 @@ impl Record {
     fn verify(&self, files: &PartitionFiles, data: &PartitionData) -> Result<()> {
         match files.verify(data, self.checksum)? {
             found if found == (self.rows, self.bytes) => Ok(()),
-            (rows, bytes) => Err(refusal(format!(
+            (rows, bytes) => Err(Error::refusal(format!(
                 "Partition {} has {rows} rows in {bytes} bytes, but the catalog says {} in {}.",
                 self.id.0, self.rows, self.bytes
             ))),

@@ -8,11 +8,11 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
-use moulin_types::Result;
+use moulin_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{failed, refusal};
+use super::failed;
 use crate::durable;
 use crate::store::TABLE_DIR;
 
@@ -71,14 +71,14 @@ impl Manifest {
     pub(super) fn read(backup: &Path) -> Result<Self> {
         let path = backup.join(MANIFEST_FILE);
         let text = fs::read(&path).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => refusal(format!(
+            ErrorKind::NotFound => Error::refusal(format!(
                 "{} is no backup, or an unfinished one: it has no {MANIFEST_FILE}.",
                 backup.display()
             )),
             _ => failed("read", &path)(error),
         })?;
         let damaged =
-            |cause: &dyn std::fmt::Display| refusal(format!("{} is damaged: {cause}", path.display()));
+            |cause: &dyn std::fmt::Display| Error::refusal(format!("{} is damaged: {cause}", path.display()));
         let manifest: Self = serde_json::from_slice(&text).map_err(|error| damaged(&error))?;
         let is_within = |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
         if !manifest.files.keys().all(is_within) || !manifest.files.contains_key(Path::new(CATALOG_COPY)) {
@@ -123,7 +123,10 @@ impl NewFolder {
         let failed = failed("create", path);
         durable::create_dir_all(path).map_err(failed)?;
         if !contents(path).map_err(failed)?.is_empty() {
-            return Err(refusal(format!("{} is not empty. Nothing is ever overwritten.", path.display())));
+            return Err(Error::refusal(format!(
+                "{} is not empty. Nothing is ever overwritten.",
+                path.display()
+            )));
         }
         // Of two that race for the folder, one makes this. No server starts beside it without a catalog.
         durable::private_dir()

@@ -17,7 +17,7 @@ pub(crate) mod upgrade;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 
 pub use check::{Checked, Damage};
 pub use manifest::Manifest;
@@ -54,7 +54,7 @@ impl Inspection {
             None => {
                 folder::require_embedded(dir)?;
                 if !dir.join(CATALOG_FILE).try_exists().map_err(failed("open", dir))? {
-                    return Err(refusal(format!(
+                    return Err(Error::refusal(format!(
                         "{} is no data folder: it has no {CATALOG_FILE}.",
                         dir.display()
                     )));
@@ -107,8 +107,4 @@ pub(crate) fn pass_stage_gate(stage_dir: &Path) -> Option<File> {
 
 fn failed<'a>(doing: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> Error + Copy + 'a {
     move |cause| Error::io(format_args!("{doing} {}", path.display()), cause)
-}
-
-fn refusal(message: String) -> Error {
-    Error::new(ErrorCode::Invalid, message)
 }

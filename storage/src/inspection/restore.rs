@@ -6,11 +6,11 @@
 use std::fs::File;
 use std::path::Path;
 
-use moulin_types::Result;
+use moulin_types::{Error, Result};
 use object_store::ObjectStoreExt;
 
 use super::manifest::{CATALOG_COPY, Manifest, NewFolder, copy};
-use super::{Progress, failed, refusal};
+use super::{Progress, failed};
 use crate::catalog::migrate;
 use crate::catalog::sql::Connection;
 use crate::partition::Bucket;
@@ -24,7 +24,7 @@ pub fn restore(backup: &Path, dir: &Path, bucket: Option<&Bucket>, progress: &Pr
     if let Some(bucket) = bucket
         && ownership::read_marker(bucket)?.is_some()
     {
-        return Err(refusal(format!(
+        return Err(Error::refusal(format!(
             "{} holds the tables of a data folder. Restore to another path.",
             bucket.url
         )));
@@ -36,7 +36,7 @@ pub fn restore(backup: &Path, dir: &Path, bucket: Option<&Bucket>, progress: &Pr
         let file = File::open(&path).map_err(failed("read", &path))?;
         let check = |copied| match copied == (listed.bytes, listed.hash) {
             true => Ok(()),
-            false => Err(refusal(format!(
+            false => Err(Error::refusal(format!(
                 "The backup is damaged: {} does not match its checksum.",
                 path.display()
             ))),

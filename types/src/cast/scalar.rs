@@ -10,7 +10,7 @@ use crate::{
 type Converted = Result<Value, ValueFault>;
 
 pub(super) fn convert(value: &Value, from: SqlType, to: SqlType, formats: &TextFormats) -> Converted {
-    let from_scale = if let SqlType::Number { scale, .. } = from { scale } else { 0 };
+    let from_scale = from.number_scale();
     Ok(match (value, to) {
         (Value::Null, _) => Value::Null,
         (Value::Variant(owned), _) => from_variant(owned.as_variant(), to, formats)?,

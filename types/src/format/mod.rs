@@ -18,7 +18,7 @@ pub fn write_value(out: &mut String, sql_type: SqlType, value: &Value, formats: 
         Value::Null => {}
         Value::Boolean(flag) => out.push_str(if *flag { "true" } else { "false" }),
         Value::Number(unscaled) => {
-            let scale = if let SqlType::Number { scale, .. } = sql_type { scale } else { 0 };
+            let scale = sql_type.number_scale();
             decimal::write(out, *unscaled, scale);
         }
         Value::Float(float) => write_float(out, *float),

@@ -6,7 +6,7 @@ use roaring::RoaringBitmap;
 use crate::call::Takes::{Binary, Integer};
 use crate::call::{bad_value, integer};
 use crate::fold::{Saved, Scratch, State};
-use crate::out::{Out, overflow, write_integers};
+use crate::out::{Out, write_integers};
 use crate::row::Row;
 use crate::{Call, Fold, Function, Kernel, aggregate, scalar};
 
@@ -87,7 +87,7 @@ fn to_array(call: &mut Call) -> Result<Kernel> {
             .iter()
             .map(|position| absolute(bucket, position.into()).filter(fits))
             .collect();
-        let integers = integers.ok_or_else(|| overflow(SqlType::INTEGER))?;
+        let integers = integers.ok_or_else(|| Error::overflow(SqlType::INTEGER))?;
         out.build(|writer| write_integers(writer, &mut integers.into_iter()))
     })
 }

@@ -15,7 +15,7 @@ pub mod statistics;
 use moulin_types::variant::{Variant, VariantObject, VariantValue, VariantWriter};
 use moulin_types::{Error, SqlType, TypedValue, Value, decimal};
 
-use crate::call::{bad_value, scale_of};
+use crate::call::bad_value;
 use crate::semi_structured::as_text;
 
 fn bad_state(estimator: &str) -> Error {
@@ -46,7 +46,7 @@ fn as_float(value: Variant) -> Option<f64> {
     match value.get() {
         VariantValue::Scalar(TypedValue { value: Value::Float(float), .. }) => Some(float),
         VariantValue::Scalar(TypedValue { sql_type, value: Value::Number(unscaled) }) => {
-            Some(decimal::to_float(unscaled, scale_of(sql_type)))
+            Some(decimal::to_float(unscaled, sql_type.number_scale()))
         }
         _ => None,
     }

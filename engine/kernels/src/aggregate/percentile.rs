@@ -6,7 +6,6 @@ use moulin_types::{Error, Result, SqlType, Value};
 
 use super::statistics::divide_rounded;
 use crate::call::Takes::Numeric;
-use crate::call::scale_of;
 use crate::fold::{Saved, Scratch, State};
 use crate::out::Out;
 use crate::row::Row;
@@ -68,7 +67,7 @@ fn define(call: &mut Call, argument: usize, fraction: i128, ascending: bool) -> 
         },
         other => other,
     };
-    let scale = (given != SqlType::Float).then(|| scale_of(given));
+    let scale = (given != SqlType::Float).then(|| given.number_scale());
     call.fold(result, Percentile { argument, fraction, ascending, scale, interpolates, values: Vec::new() })
 }
 
@@ -126,7 +125,7 @@ impl State for Percentile {
             });
         };
         let [low, high, part, whole, more] =
-            [low, high, part, WHOLE, pow10(scale_of(out.sql_type()) - scale)].map(i256::from_i128);
+            [low, high, part, WHOLE, pow10(out.sql_type().number_scale() - scale)].map(i256::from_i128);
         out.checked(divide_rounded((low * whole + (high - low) * part) * more, whole))
     }
 

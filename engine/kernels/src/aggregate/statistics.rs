@@ -6,7 +6,7 @@ use moulin_types::decimal::{self, pow10};
 use moulin_types::{Result, SqlType};
 
 use crate::call::Takes::Float;
-use crate::call::{integer, scale_of};
+use crate::call::integer;
 use crate::fold::{Saved, Scratch, State, put_floats};
 use crate::out::Out;
 use crate::row::Row;
@@ -289,6 +289,6 @@ impl State for ExactVariance {
         if self.sums.is_some_and(|[count, ..]| count <= i256::from_i128(self.correction)) {
             return Ok(());
         }
-        out.checked(self.unscaled(scale_of(out.sql_type())))
+        out.checked(self.unscaled(out.sql_type().number_scale()))
     }
 }

@@ -10,7 +10,6 @@ use moulin_types::{
 };
 
 use crate::call::Takes::Text;
-use crate::call::scale_of;
 use crate::compiled::Compiled;
 use crate::{Call, Kernel};
 use number_model::NumberModel;
@@ -92,7 +91,7 @@ pub fn to_text(call: &mut Call) -> Result<Kernel> {
             call.strict(SqlType::TEXT, move |row, out| {
                 let number = match given {
                     SqlType::Float => Decimal::of_float(row.float(0)),
-                    _ => Ok(Decimal::new(row.number(0), scale_of(given).into())),
+                    _ => Ok(Decimal::new(row.number(0), given.number_scale().into())),
                 };
                 out.text(&model.get(row)?.write(number))
             })

@@ -5,7 +5,7 @@ use moulin_types::decimal::{self, POWERS_OF_TEN};
 use moulin_types::{Result, SqlType, Value};
 
 use crate::call::Takes::{Integer, Numeric};
-use crate::call::{bad_value, integer, scale_of};
+use crate::call::{bad_value, integer};
 use crate::{Call, Function, Kernel, ResultForm, datetime, scalar};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -138,7 +138,7 @@ fn bucket(call: &mut Call) -> Result<Kernel> {
     call.takes(&[Numeric, Numeric, Numeric, Integer])?;
     let types = [0, 1, 2].map(|index| call.sql_type(index));
     let is_float = types.contains(&SqlType::Float);
-    let scale = types.into_iter().map(scale_of).max().unwrap_or(0);
+    let scale = types.into_iter().map(SqlType::number_scale).max().unwrap_or(0);
     let common = if is_float { SqlType::Float } else { SqlType::Number { precision: 38, scale } };
     (0..3).try_for_each(|index| call.cast(index, common))?;
     call.strict(integer(18), move |row, out| {

@@ -9,7 +9,7 @@ use sha1::{Digest, Sha1};
 use uuid::{Builder, Uuid};
 
 use crate::call::Takes::{Float, Integer, Numeric, Text};
-use crate::call::{bad_value, integer, scale_of};
+use crate::call::{bad_value, integer};
 use crate::out::check_size;
 use crate::row::Row;
 use crate::{Call, Function, Kernel, ResultForm, Source, scalar};
@@ -112,7 +112,7 @@ fn uniform(call: &mut Call) -> Result<Kernel> {
             a @ SqlType::Number { precision: p1, scale: s1 },
             b @ SqlType::Number { precision: p2, scale: s2 },
         ) => {
-            let scale = scale_of(a).max(scale_of(b));
+            let scale = a.number_scale().max(b.number_scale());
             SqlType::Number { precision: ((p1 - s1).max(p2 - s2) + scale).min(SqlType::PRECISION_MAX), scale }
         }
         _ => SqlType::Float,

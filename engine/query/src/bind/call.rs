@@ -314,6 +314,17 @@ impl Binder<'_> {
 
 /// A call's arguments, and whether DISTINCT comes before them.
 pub(super) fn argument_list(call: &ast::Function) -> Result<(&[FunctionArg], bool)> {
+    let (args, distinct, null_treatment) = arguments_and_null_treatment(call)?;
+    refuse([(null_treatment.is_some(), NULL_TREATMENT)])?;
+    Ok((args, distinct))
+}
+
+pub(super) const NULL_TREATMENT: &str = "IGNORE NULLS and RESPECT NULLS";
+
+/// The same, with IGNORE NULLS or RESPECT NULLS from within or after the parentheses.
+pub(super) fn arguments_and_null_treatment(
+    call: &ast::Function,
+) -> Result<(&[FunctionArg], bool, Option<ast::NullTreatment>)> {
     let ast::Function {
         name: _,
         uses_odbc_syntax: _,
@@ -327,16 +338,19 @@ pub(super) fn argument_list(call: &ast::Function) -> Result<(&[FunctionArg], boo
     refuse([
         (*parameters != ast::FunctionArguments::None, "function parameters"),
         (filter.is_some(), "FILTER"),
-        (null_treatment.is_some(), "IGNORE NULLS and RESPECT NULLS"),
     ])?;
     let ast::FunctionArguments::List(ast::FunctionArgumentList { duplicate_treatment, args, clauses }) = args
     else {
-        return Ok((&[], false));
+        return Ok((&[], false, *null_treatment));
     };
-    match clauses.first() {
-        Some(clause) => Err(Error::unsupported(brief(clause))),
-        None => Ok((args, *duplicate_treatment == Some(ast::DuplicateTreatment::Distinct))),
+    let mut null_treatment = *null_treatment;
+    for clause in clauses {
+        match clause {
+            ast::FunctionArgumentClause::IgnoreOrRespectNulls(within) => null_treatment = Some(*within),
+            other => return Err(Error::unsupported(brief(other))),
+        }
     }
+    Ok((args, *duplicate_treatment == Some(ast::DuplicateTreatment::Distinct), null_treatment))
 }
 
 /// The arguments, where a query without parentheses of its own counts as one.
@@ -355,6 +369,15 @@ pub(super) fn with_subquery<'a>(
 /// The arguments of a call that takes only plain ones.
 pub(super) fn positional_arguments(call: &ast::Function) -> Result<Vec<&Expr>> {
     let (args, distinct) = argument_list(call)?;
+    plain_arguments(call, args, distinct)
+}
+
+/// The same, of a list that has been taken from the call.
+pub(super) fn plain_arguments<'a>(
+    call: &ast::Function,
+    args: &'a [FunctionArg],
+    distinct: bool,
+) -> Result<Vec<&'a Expr>> {
     refuse([(distinct, "DISTINCT here"), (!call.within_group.is_empty(), "WITHIN GROUP")])?;
     let expr = |arg| match arg {
         &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref expr)) => Ok(expr),

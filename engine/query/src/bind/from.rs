@@ -318,18 +318,7 @@ fn lateral_call(name: &ast::ObjectName, args: &[ast::FunctionArg]) -> ast::Funct
     {
         return call.clone();
     }
-    let list =
-        ast::FunctionArgumentList { duplicate_treatment: None, args: args.to_vec(), clauses: Vec::new() };
-    ast::Function {
-        name: name.clone(),
-        uses_odbc_syntax: false,
-        parameters: ast::FunctionArguments::None,
-        args: ast::FunctionArguments::List(list),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    }
+    moulin_sql::plain_call(name.clone(), args.to_vec())
 }
 
 /// Whether the item may read the columns to its left.

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use datafusion::logical_expr::Operator;
-use moulin_sql::ast::{self, Expr, FunctionArg, FunctionArgExpr, WindowFrameBound, WindowFrameUnits};
+use moulin_sql::ast::{self, Expr, WindowFrameBound, WindowFrameUnits};
 use moulin_sql::{NTH_FROM_LAST, fold};
 use moulin_types::{Error, ErrorCode, Result, SqlType, Value};
 
+use super::call::{NULL_TREATMENT, arguments_and_null_treatment, plain_arguments};
 use super::query::sort_key;
 use super::{Binder, Scope, brief, refuse};
 use crate::tree::{
@@ -315,33 +316,16 @@ fn arguments<'a>(
     call: &'a ast::Function,
     arity: std::ops::RangeInclusive<usize>,
 ) -> Result<(Vec<&'a Expr>, bool)> {
-    let ast::Function {
-        name: _,
-        uses_odbc_syntax: _,
-        parameters,
-        args,
-        filter,
-        null_treatment,
-        over: _,
-        within_group,
-    } = call;
-    let ast::FunctionArguments::List(ast::FunctionArgumentList { duplicate_treatment: None, args, clauses }) =
-        args
-    else {
-        return Err(Error::unsupported(brief(call)));
-    };
-    let treatment = match clauses[..] {
-        [] => *null_treatment,
-        [ast::FunctionArgumentClause::IgnoreOrRespectNulls(treatment)] => Some(treatment),
-        _ => return Err(Error::unsupported(brief(call))),
-    };
+    let (args, distinct, treatment) = arguments_and_null_treatment(call)?;
     let picks_a_value = name.contains("_VALUE") || matches!(name, "LAG" | "LEAD");
     refuse([
-        (*parameters != ast::FunctionArguments::None, "function parameters"),
-        (filter.is_some(), "FILTER"),
-        (!within_group.is_empty(), "WITHIN GROUP"),
-        (treatment.is_some() && !picks_a_value, "IGNORE NULLS and RESPECT NULLS"),
+        (
+            matches!(call.args, ast::FunctionArguments::Subquery(_)),
+            "a query without parentheses of its own here",
+        ),
+        (treatment.is_some() && !picks_a_value, NULL_TREATMENT),
     ])?;
+    let args = plain_arguments(call, args, distinct)?;
     if !arity.contains(&args.len()) {
         let (problem, expected) = if args.len() < *arity.start() {
             ("not enough", arity.start())
@@ -352,11 +336,7 @@ fn arguments<'a>(
             format!("{problem} arguments for function [{name}], expected {expected}, got {}", args.len());
         return Err(Error::compilation(ErrorCode::ArgumentCount, message));
     }
-    let exprs = args.iter().map(|arg| match arg {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
-        _ => Err(super::call::invalid_argument(arg, &format!("function [{name}]"))),
-    });
-    Ok((exprs.collect::<Result<_>>()?, treatment == Some(ast::NullTreatment::IgnoreNulls)))
+    Ok((args, treatment == Some(ast::NullTreatment::IgnoreNulls)))
 }
 
 pub(super) type NamedWindows = HashMap<String, ast::WindowSpec>;

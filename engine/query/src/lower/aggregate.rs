@@ -17,7 +17,7 @@ use moulin_types::{Error, Form, Result, SqlType};
 use super::relation::Outputs;
 use super::step::Step;
 use super::value::{Lowered, Range};
-use super::{fold, key, number, udf};
+use super::{fold, key, udf};
 use crate::tree::{Aggregate, Op};
 
 /// Collects the aggregate calls of one GROUP BY.
@@ -125,7 +125,7 @@ pub(super) fn sum_as(sql_type: SqlType) -> ScalarUDF {
         let fits = |total: &i128| Range::only(*total).within(limit);
         let totals = args[0].as_primitive::<Decimal256Type>();
         totals
-            .try_unary(|total| total.to_i128().filter(fits).ok_or_else(|| number::overflow(sql_type)))
+            .try_unary(|total| total.to_i128().filter(fits).ok_or_else(|| Error::overflow(sql_type)))
             .map(wide_array)
     })
 }

@@ -10,7 +10,7 @@ use moulin_types::form::{TZ_OFFSET_BITS, WIDE, wide_array};
 use moulin_types::{SqlType, TimestampKind, variant};
 
 use super::step::Step;
-use super::value::{Lowered, scale_of};
+use super::value::Lowered;
 use super::{number, udf};
 use crate::tree::Collated;
 
@@ -75,7 +75,7 @@ pub(super) fn to_float() -> ScalarUDF {
 /// Keys of one Arrow type for values that are compared with each other. A column is left as it is
 /// wherever the other values can take its scale and form, so that the scan can prune by it.
 pub(super) fn comparable(values: Vec<Lowered>) -> Vec<Expr> {
-    let scale = values.iter().map(|value| scale_of(value.sql_type)).max().unwrap_or(0);
+    let scale = values.iter().map(|value| value.sql_type.number_scale()).max().unwrap_or(0);
     let collation = Collated::strongest(values.iter().map(|value| &value.collation));
     let comparable =
         |value| Lowered { collation: collation.clone(), ..number::rescale_to_compare(value, scale) };

@@ -14,18 +14,14 @@ use serde::{Deserialize, Serialize};
 
 use super::step::Step;
 use super::udf;
-use super::value::{Lowered, Range, scale_of};
+use super::value::{Lowered, Range};
 use crate::tree::Arithmetic;
-
-pub(super) fn overflow(sql_type: SqlType) -> Error {
-    Error::new(ErrorCode::Overflow, format!("Number out of representable range: type {sql_type}"))
-}
 
 /// Kernels report their two failures as Arrow's, which cost nothing to return.
 fn failure(cause: ArrowError, sql_type: SqlType) -> Error {
     match cause {
         ArrowError::DivideByZero => Error::new(ErrorCode::DivisionByZero, "Division by zero"),
-        ArrowError::ArithmeticOverflow(_) => overflow(sql_type),
+        ArrowError::ArithmeticOverflow(_) => Error::overflow(sql_type),
         other => other.into(),
     }
 }
@@ -40,7 +36,7 @@ fn narrow_shifted(value: &Lowered, digits: u8) -> Option<Expr> {
 /// A NUMBER at a scale no smaller than its own. One that passes 128 bits saturates, which leaves it on
 /// the right side of every number that it can be compared with.
 pub(super) fn rescale_to_compare(value: Lowered, scale: u8) -> Lowered {
-    let digits = scale - scale_of(value.sql_type);
+    let digits = scale - value.sql_type.number_scale();
     if digits == 0 {
         return value;
     }
@@ -63,9 +59,9 @@ pub(super) fn shift(digits: u8) -> ScalarUDF {
 
 /// A cast between NUMBERs that the range proves can neither round nor fail.
 pub(super) fn exact_cast(value: &Lowered, to: SqlType) -> Option<Lowered> {
-    let digits = scale_of(to).checked_sub(scale_of(value.sql_type))?;
+    let digits = to.number_scale().checked_sub(value.sql_type.number_scale())?;
     let fits = value.range.times(pow10(digits)).within(Range::of_type(to));
-    fits.then(|| Lowered { sql_type: to, ..rescale_to_compare(value.clone(), scale_of(to)) })
+    fits.then(|| Lowered { sql_type: to, ..rescale_to_compare(value.clone(), to.number_scale()) })
 }
 
 pub(super) fn arithmetic(left: Lowered, operation: Arithmetic, right: Lowered, sql_type: SqlType) -> Lowered {
@@ -73,7 +69,7 @@ pub(super) fn arithmetic(left: Lowered, operation: Arithmetic, right: Lowered, s
         let expr = on_floats(operation).call(vec![left.expr, right.expr]);
         return Lowered::new(expr, SqlType::Float, Form::Narrow);
     };
-    let exact = Exact::new(operation, scale_of(left.sql_type), scale_of(right.sql_type), scale);
+    let exact = Exact::new(operation, left.sql_type.number_scale(), right.sql_type.number_scale(), scale);
     let range = exact.range(left.range, right.range);
     if range.within(Range::NARROW)
         && range.within(Range::of_type(sql_type))

@@ -91,10 +91,6 @@ pub(super) fn conversion_to(sql_type: SqlType, form: Form) -> ScalarUDF {
     udf::function(Step::ToForm(sql_type, form), "to_form", arrow_type(sql_type, form), convert)
 }
 
-pub(super) fn scale_of(sql_type: SqlType) -> u8 {
-    if let SqlType::Number { scale, .. } = sql_type { scale } else { 0 }
-}
-
 impl Lowered {
     /// Any value that the type and form allow.
     pub fn new(expr: Expr, sql_type: SqlType, form: Form) -> Self {

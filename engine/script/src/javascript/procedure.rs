@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use moulin_sql::{Returns, Routine};
-use moulin_types::{Error, Result, SqlType, TypedValue, Value, format};
+use moulin_types::{Error, Result, TypedValue, Value, format};
 use rquickjs::{Array, Ctx, Function, IntoJs, Object};
 
 use super::values::{from_js, text_of, to_js};
@@ -50,8 +50,7 @@ fn describe<'js>(ctx: &Ctx<'js>, runner: &Runner, rows: ResultSet) -> JsResult<O
         let described = Object::new(ctx.clone())?;
         described.set("name", column.name.as_str())?;
         described.set("type", column.sql_type.logical_name())?;
-        described
-            .set("scale", if let SqlType::Number { scale, .. } = column.sql_type { scale } else { 0 })?;
+        described.set("scale", column.sql_type.number_scale())?;
         described.set("nullable", column.nullable)?;
         columns.set(index, described)?;
     }

@@ -67,7 +67,7 @@ impl ExternalOauth {
         let parsed = Self {
             provider: required(
                 PROVIDER,
-                take_choice(options, PROVIDER, &["OKTA", "AZURE", "PING_FEDERATE", "CUSTOM"])?,
+                options.take_choice(PROVIDER, &["OKTA", "AZURE", "PING_FEDERATE", "CUSTOM"])?,
             )?,
             issuer: required(ISSUER, options.take_text(ISSUER)?.filter(|issuer| !issuer.is_empty()))?,
             keys_urls: urls.iter().map(|url| keys_url(url)).collect::<Result<_>>()?,
@@ -77,18 +77,15 @@ impl ExternalOauth {
             user_claims: listed(options, USER_CLAIMS)?,
             user_attribute: required(
                 USER_ATTRIBUTE,
-                take_choice(options, USER_ATTRIBUTE, &["LOGIN_NAME", "EMAIL_ADDRESS"])?,
+                options.take_choice(USER_ATTRIBUTE, &["LOGIN_NAME", "EMAIL_ADDRESS"])?,
             )?,
             blocked_roles: take_roles(options, BLOCKED_ROLES)?.unwrap_or_default(),
             allowed_roles: take_roles(options, ALLOWED_ROLES)?.filter(|roles| !roles.is_empty()),
-            any_role_mode: take_choice(
-                options,
-                ANY_ROLE_MODE,
-                &["DISABLE", "ENABLE", "ENABLE_FOR_PRIVILEGE"],
-            )?
-            .unwrap_or("DISABLE"),
+            any_role_mode: options
+                .take_choice(ANY_ROLE_MODE, &["DISABLE", "ENABLE", "ENABLE_FOR_PRIVILEGE"])?
+                .unwrap_or("DISABLE"),
             scope_delimiter: options.take_with(SCOPE_DELIMITER, |text| text.parse().ok())?,
-            scope_claim: take_choice(options, SCOPE_CLAIM, &["scp", "scope"])?,
+            scope_claim: options.take_choice(SCOPE_CLAIM, &["scp", "scope"])?,
         };
         std::mem::take(options).finish("SECURITY INTEGRATION")?;
         if urls.len() > KEYS_URLS_MAX {
@@ -133,10 +130,6 @@ fn invalid(key: &str, expected: &str) -> Error {
         ErrorCode::InvalidOptionValue,
         format!("invalid value for '{key}': it must be {expected}"),
     )
-}
-
-fn take_choice(options: &mut Options, key: &str, choices: &[&'static str]) -> Result<Option<&'static str>> {
-    options.take_with(key, |text| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text)))
 }
 
 fn take_key(options: &mut Options, key: &str) -> Result<Option<PublicKey>> {

@@ -60,11 +60,9 @@ impl Users {
     pub(super) async fn verify_oauth(&self, token: &str) -> Result<Vouched> {
         let claims: Claims = unverified(token).ok_or_else(|| invalid("it is not a signed JWT"))?;
         let store = Arc::clone(&self.store);
-        let all = tokio::task::spawn_blocking(move || {
-            store.read(|reader| reader.list_all(ObjectKind::Integration))
-        });
+        let all = crate::blocking(move || store.read(|reader| reader.list_all(ObjectKind::Integration)));
         let mut fault = invalid("no enabled security integration has its issuer");
-        for object in all.await.map_err(Error::internal)?? {
+        for object in all.await? {
             let issuer = claims.get("iss").and_then(Value::as_str);
             let Some(integration) =
                 ExternalOauth::of(&object)?.filter(|one| Some(one.issuer.as_str()) == issuer)

@@ -35,8 +35,8 @@ impl KafkaSource {
             topics: take_selection(&mut arguments)?,
             group: arguments.take_with("GROUP_ID", |id| (!id.is_empty()).then(|| id.to_owned()))?,
             start: take_start(&mut arguments)?,
-            keeps_tombstones: take_choice(&mut arguments, "TOMBSTONES", ["IGNORE", "LOAD"])?.unwrap_or(true),
-            registry_keys: take_choice(&mut arguments, "KEY_FORMAT", ["STRING", "REGISTRY"])?
+            keeps_tombstones: takes_second(&mut arguments, "TOMBSTONES", ["IGNORE", "LOAD"])?.unwrap_or(true),
+            registry_keys: takes_second(&mut arguments, "KEY_FORMAT", ["STRING", "REGISTRY"])?
                 .unwrap_or(false),
         };
         arguments.finish("a Kafka source")?;
@@ -50,8 +50,8 @@ impl KafkaSource {
 }
 
 /// Whether the second of the two words was chosen.
-fn take_choice(arguments: &mut Options, key: &str, words: [&str; 2]) -> Result<Option<bool>> {
-    arguments.take_with(key, |text| Some(words.iter().position(|word| word.eq_ignore_ascii_case(text))? == 1))
+fn takes_second(arguments: &mut Options, key: &str, words: [&'static str; 2]) -> Result<Option<bool>> {
+    Ok(arguments.take_choice(key, &words)?.map(|word| word == words[1]))
 }
 
 fn take_selection(arguments: &mut Options) -> Result<Selection> {
@@ -82,7 +82,7 @@ fn is_topic_name(name: &str) -> bool {
 }
 
 fn take_start(arguments: &mut Options) -> Result<OffsetTarget> {
-    let end = take_choice(arguments, "START", ["EARLIEST", "LATEST"])?;
+    let end = takes_second(arguments, "START", ["EARLIEST", "LATEST"])?;
     match (end, arguments.take_text("START_TIMESTAMP")?, arguments.take_text("START_GROUP")?) {
         (None | Some(false), None, None) => Ok(OffsetTarget::Earliest),
         (Some(true), None, None) => Ok(OffsetTarget::Latest),

@@ -12,12 +12,13 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use moulin_engine::blocking;
 use moulin_types::{Error, ErrorCode};
 use serde_json::{Value as Json, json};
 
 use crate::http::App;
 use crate::http::authenticate::pass_on;
-use crate::http::envelope::{Envelope, Failure, Origin, Reply, blocking, error_number, success};
+use crate::http::envelope::{Envelope, Failure, Origin, Reply, error_number, success};
 use crate::http::login::{LoginContext, open_session};
 use crate::http::sessions::ClientSession;
 use crate::listener::Peer;

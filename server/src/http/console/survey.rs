@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::State;
-use moulin_engine::Privilege;
+use moulin_engine::{Privilege, blocking};
 use moulin_formats::survey::{Hints, Input, Style, Survey, new_columns};
 use moulin_formats::{ReadAt, Target};
 use moulin_ingest::stage::{FileStore, OpenFile};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use crate::http::App;
-use crate::http::envelope::{Reply, blocking, read_json, success};
+use crate::http::envelope::{Reply, read_json, success};
 use crate::http::transfer::Grant;
 use crate::load_target::Table;
 

@@ -8,6 +8,7 @@ use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use moulin_engine::blocking;
 use moulin_iceberg::{Caller, Catalog, Loaded};
 use moulin_ingest::external::encode_segment;
 use moulin_types::{Error, ErrorCode, Result};
@@ -16,7 +17,7 @@ use serde_json::json;
 
 use super::token;
 use crate::http::App;
-use crate::http::envelope::{Origin, blocking, credentials, status_of};
+use crate::http::envelope::{Origin, credentials, status_of};
 use crate::http::login::discard;
 use crate::listener::Peer;
 
@@ -104,8 +105,7 @@ pub struct Arguments {
 
 pub async fn config(request: SignedIn, Query(Arguments { warehouse, .. }): Query<Arguments>) -> Reply {
     let prefix = request.run("NoSuchWarehouseException", |catalog, caller| {
-        let unnamed =
-            || Error::new(ErrorCode::Invalid, "Set the catalog's warehouse to the name of a database.");
+        let unnamed = || Error::refusal("Set the catalog's warehouse to the name of a database.");
         let database = warehouse.filter(|name| !name.is_empty()).ok_or_else(unnamed)?;
         catalog.check_path(caller, &[&database])?;
         Ok(encode_segment(&database).to_string())

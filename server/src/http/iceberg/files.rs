@@ -11,12 +11,13 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures::TryStreamExt;
 use jiff::fmt::rfc2822::DateTimePrinter;
+use moulin_engine::blocking;
 use moulin_iceberg::File;
 use moulin_types::Error;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::http::App;
-use crate::http::envelope::{blocking, status_of};
+use crate::http::envelope::status_of;
 use crate::listener::Peer;
 
 const TOKEN_HEADER: &str = "x-amz-security-token";

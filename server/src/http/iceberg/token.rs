@@ -9,14 +9,14 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Form, Json};
-use moulin_engine::Proof;
+use moulin_engine::{Proof, blocking};
 use moulin_iceberg::Caller;
 use moulin_types::{Error, Result};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::http::App;
-use crate::http::envelope::{blocking, status_of};
+use crate::http::envelope::status_of;
 use crate::listener::Peer;
 
 const ROLE_SCOPE: &str = "session:role:";

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -132,7 +132,7 @@ fn tls_config(is_used: bool, authorities: Option<&str>) -> Result<ClientConfig> 
 }
 
 fn refusal(rule: &str) -> Error {
-    Error::new(ErrorCode::Invalid, format!("The setting catalog {rule}."))
+    Error::refusal(format!("The setting catalog {rule}."))
 }
 
 #[cfg(test)]
