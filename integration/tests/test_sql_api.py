@@ -1,6 +1,7 @@
 """The SQL API, as its reference describes it."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
@@ -85,6 +86,65 @@ def test_a_retried_request_runs_once(api, client):
     )
     assert first == second
     assert client.value("SELECT COUNT(*) FROM t") == 1
+
+
+def test_a_retry_after_a_crash_repeats_no_effect(start_server, key_pair):
+    server = start_server()
+    with server.connect() as client:
+        key_pair.grant(client)
+        client.run("CREATE DATABASE d", "CREATE TABLE t (n INT)")
+    statements = [
+        "INSERT INTO t VALUES (1)",
+        "BEGIN INSERT INTO t VALUES (2); END",
+        "BEGIN INSERT INTO t VALUES (3); SELECT 1 / 0; END",
+        "INSERT INTO t SELECT n FROM later",
+        "SELECT COUNT(*) FROM t",
+    ]
+    ids = [uuid.uuid4() for _ in statements]
+
+    def submit_all(more):
+        api = Api(server, "D", signed_token(key_pair))
+        return [api.submit(sql, f"?requestId={id}{more}") for sql, id in zip(statements, ids, strict=True)]
+
+    first = submit_all("")
+    assert [reply.status_code for reply in first] == [200, 200, 422, 422, 200]
+    server.kill()
+    server.start()
+    with server.connect(database="D") as client:
+        client.run("CREATE TABLE later AS SELECT 4 AS n")
+        second = submit_all("&retry=true")
+        assert client.rows("SELECT n FROM t ORDER BY n") == [(1,), (2,), (3,), (4,)]
+        assert [reply.status_code for reply in second] == [200, 200, 422, 200, 200]
+        assert all(first[n].json()["statementHandle"] in second[n].text for n in range(3))
+        assert second[4].json()["data"] == [["4"]]
+        # Only a retry gives way.
+        submit_all("")
+        assert client.value("SELECT COUNT(*) FROM t") == 8
+
+
+def test_a_retry_that_overtakes_its_request_on_another_node_takes_effect_once(cluster, key_pair):
+    nodes = cluster.add(), cluster.add()
+    first, second = (Api(node, "D", signed_token(key_pair)) for node in nodes)
+    query, update = f"?requestId={uuid.uuid4()}", "UPDATE t SET n = n + 1"
+    with nodes[0].connect() as client, ThreadPoolExecutor() as threads:
+        key_pair.grant(client)
+        client.run("CREATE DATABASE d", "CREATE TABLE t AS SELECT 0::INT AS n")
+        client.run("CREATE WAREHOUSE narrow MAX_CONCURRENCY_LEVEL = 1")
+        # Each node has a queue of its own.
+        endless = "SELECT MAX(n + SEQ8()) FROM t, TABLE(GENERATOR(ROWCOUNT => 1e12))"
+        blocker = first.submit(endless, "?async=true", warehouse="narrow").json()["statementStatusUrl"]
+
+        def counts():
+            [shown] = client.dicts("SHOW WAREHOUSES LIKE 'narrow'")
+            return shown["running"], shown["queued"]
+
+        eventually(counts, (1, 0))
+        original = threads.submit(first.submit, update, query, warehouse="narrow")
+        eventually(counts, (1, 1))
+        assert second.submit(update, f"{query}&retry=true", warehouse="narrow").status_code == 200
+        first.post(f"{blocker}/cancel")
+        assert "has already succeeded" in original.result().text
+        assert client.value("SELECT n FROM t") == 1
 
 
 def test_asynchronous_statements_timeouts_and_cancelling(api):

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use moulin_engine::{Body, BoundRows, Outcome, Request, SessionState, StatementKind};
+use moulin_engine::{Body, BoundRows, Effects, Outcome, Request, SessionState, StatementKind};
 use moulin_sql::{ParsedStatement, StageLocation, Statement, bind_count, for_each_bound_row};
 use moulin_types::{Error, ErrorCode, Result, Rows, SqlType, TypedValue, Value};
 use serde::Deserialize;
@@ -16,6 +16,7 @@ use super::App;
 use super::answer::{Answer, Content, Preparation};
 use super::binds::{self, Binding, Binds};
 use super::login::parameters_as_text;
+use super::once::{Ran, RequestId};
 use super::queries::Query;
 use super::sessions::{ClientKind, ClientSession};
 use crate::results::{Encoding, ResultWriter};
@@ -33,6 +34,8 @@ pub struct Submission {
     parameters: Option<Map<String, Json>>,
     bindings: Option<HashMap<String, Binding>>,
     bind_stage: Option<String>,
+    #[serde(skip)]
+    request_id: Option<RequestId>,
 }
 
 impl Submission {
@@ -40,9 +43,13 @@ impl Submission {
         Self { sql_text, bindings, ..Self::default() }
     }
 
-    /// One whose result outlives its session.
-    pub fn kept(sql_text: String, bindings: Option<HashMap<String, Binding>>) -> Self {
-        Self { sql_text, bindings, async_exec: Some(true), ..Self::default() }
+    /// One whose result, and whose request id, outlive its session.
+    pub fn kept(
+        sql_text: String,
+        bindings: Option<HashMap<String, Binding>>,
+        request_id: Option<RequestId>,
+    ) -> Self {
+        Self { sql_text, bindings, request_id, async_exec: Some(true), ..Self::default() }
     }
 
     pub fn is_async(&self) -> bool {
@@ -99,10 +106,11 @@ pub fn execute(app: &App, session: &ClientSession, query: &Query, submission: Su
     if moves_files && (is_async || statements.len() > 1) {
         return Err(Error::unsupported("PUT or GET in an asynchronous or multi-statement request"));
     }
-    match statements.as_slice() {
-        [only] => Ok(Answer { preparation, ..execution.statement(only, query)? }),
-        several => execution.script(several),
-    }
+    let answer = match submission.request_id {
+        Some(request_id) => execution.run_once(&request_id, &statements)?,
+        None => execution.run(&statements)?,
+    };
+    Ok(Answer { preparation, ..answer })
 }
 
 fn takes_arrays(statements: &[ParsedStatement]) -> Result<bool> {
@@ -170,6 +178,38 @@ impl Execution<'_> {
         }
     }
 
+    fn run(&self, statements: &[ParsedStatement]) -> Result<Answer> {
+        match statements {
+            [only] => self.statement(only, self.query),
+            several => self.script(several),
+        }
+    }
+
+    fn run_once(mut self, request_id: &RequestId, statements: &[ParsedStatement]) -> Result<Answer> {
+        let effects = match statements {
+            [only] => Effects::of(&only.statement),
+            all if all.iter().all(|each| Effects::of(&each.statement) == Effects::None) => Effects::None,
+            _ => Effects::Other,
+        };
+        let ran = request_id.run_once(self.app.engine.store(), self.query.id, effects, |hook| {
+            self.request.on_commit = hook;
+            self.run(statements)
+        });
+        match ran? {
+            Ran::Now(answer) => Ok(answer),
+            Ran::Before(earlier) => {
+                self.status("status", &format!("This request has already succeeded, as statement {earlier}."))
+            }
+        }
+    }
+
+    fn status(&self, column: &str, text: &str) -> Result<Answer> {
+        self.store(Outcome::rows(
+            StatementKind::Ddl,
+            Rows::new(&[(column, SqlType::TEXT)], [vec![text.into()]])?,
+        ))
+    }
+
     fn statement(&self, parsed: &ParsedStatement, query: &Query) -> Result<Answer> {
         if self.request.cancel.is_cancelled() {
             return Err(Error::cancelled());
@@ -198,9 +238,8 @@ impl Execution<'_> {
             })?));
             children.push(child);
         }
-        let done = vec!["Multiple statements executed successfully.".into()];
-        let summary = Rows::new(&[("multiple statement execution", SqlType::TEXT)], [done])?;
-        let mut answer = self.store(Outcome::rows(StatementKind::Ddl, summary))?;
+        let mut answer =
+            self.status("multiple statement execution", "Multiple statements executed successfully.")?;
         if let Content::Rows(summary) = answer.content {
             answer.content = Content::Script { summary, children };
         }

@@ -14,6 +14,7 @@ mod files;
 mod iceberg;
 mod login;
 mod metrics;
+mod once;
 mod password_change;
 pub mod probes;
 mod queries;

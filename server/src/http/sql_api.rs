@@ -26,6 +26,7 @@ use super::binds::Binding;
 use super::envelope::{Origin, error_number, read_json, status_of};
 use super::execute::Submission;
 use super::login::parameters_as_text;
+use super::once::RequestId;
 use super::queries::{self, Query};
 use super::sessions::ClientKind;
 use crate::results::{ApiStyle, RowType, StoredResult};
@@ -138,15 +139,18 @@ fn start(
     };
     let session = app.sessions.for_one_request(app.engine.session_for(user, start)?, Arc::clone(user), kind);
 
-    let request_id = arguments.request_id.map(|id| format!("{id} {}", user.user_id));
+    let is_retry = is(&arguments.retry, "true");
+    let request_id =
+        arguments.request_id.map(|id| RequestId { key: format!("{id} {}", user.user_id), is_retry });
     let mut requests = app.api_requests.lock();
-    let resent = request_id.as_deref().filter(|_| is(&arguments.retry, "true"));
-    if let Some(earlier) = resent.and_then(|id| requests.query_id(id)) {
+    let resent = request_id.as_ref().filter(|_| is_retry);
+    if let Some(earlier) = resent.and_then(|id| requests.query_id(&id.key)) {
         return app.queries.of_user(user, &earlier.to_string());
     }
-    let query = queries::start(app, &session, None, Submission::kept(statement, bindings))?;
+    let query =
+        queries::start(app, &session, None, Submission::kept(statement, bindings, request_id.clone()))?;
     if let Some(request_id) = request_id {
-        requests.remember(&request_id, query.id);
+        requests.remember(&request_id.key, query.id);
     }
     Ok(query)
 }
@@ -209,7 +213,7 @@ fn reply(query: &Query, partition: usize) -> Result<Response> {
     let rows = rows.ok_or_else(|| Error::unsupported("reading a driver's result through the SQL API"))?;
     let last = rows.chunks.list().len().saturating_sub(1);
     if partition > last {
-        return Err(Error::new(ErrorCode::Invalid, format!("The result's last partition is {last}.")));
+        return Err(Error::refusal(format!("The result's last partition is {last}.")));
     }
     let data = rows.chunks.read(partition)?.unwrap_or_default();
     let headers = [

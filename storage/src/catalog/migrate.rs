@@ -3,12 +3,12 @@
 //! All missing steps run in one transaction, so a crash leaves the old format or the newest. A released
 //! step never changes: a new format is a new step at the end.
 
-use moulin_types::{Error, ErrorCode, Result};
+use moulin_types::{Error, Result};
 
 use super::sql::Connection;
 
 /// Step `n` takes the format from version `n` to `n + 1`.
-pub(crate) const STEPS: &[&str] = &[FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5];
+pub(crate) const STEPS: &[&str] = &[FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5, FORMAT_6];
 
 const FORMAT_1: &str = concat!(
     include_str!("schema.sql"),
@@ -39,6 +39,8 @@ const FORMAT_4: &str = include_str!("../derived/schema.sql");
 
 const FORMAT_5: &str = include_str!("../layout/schema.sql");
 
+const FORMAT_6: &str = include_str!("../query_log/requests.sql");
+
 /// The catalog's format version, which is 0 for an empty database.
 pub(crate) fn format_version(connection: &Connection) -> Result<u64> {
     if !connection.has_table("catalog_format")? {
@@ -56,7 +58,7 @@ pub(crate) fn check_known(format: u64, steps: &[&str]) -> Result<()> {
         "The catalog has format {format}, but this version of Moulin knows only formats up to {newest}. \
          Use a newer version."
     );
-    Err(Error::new(ErrorCode::Invalid, message))
+    Err(Error::refusal(message))
 }
 
 /// Brings the catalog to the format after `steps`. After an error the connection must be closed, which

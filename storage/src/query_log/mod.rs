@@ -1,11 +1,15 @@
 //! The statements that have finished, as many of the newest as fit a budget of bytes.
 
+mod requests;
+
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use moulin_types::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+
+pub use requests::RequestRun;
 
 use crate::catalog::sql::Json;
 use crate::encryption::Sealed;
