@@ -175,8 +175,10 @@ def test_dml_reads_on_the_cluster_and_sees_its_transactions_own_rows(remote, loc
     assert digests[0] == digests[1]
 
 
-def test_errors_keep_their_numbers(remote, local):
-    query = "SELECT k, SUM(1 / (n - 777)) FROM big GROUP BY k"
+@pytest.mark.parametrize(
+    "query", ["SELECT k, SUM(1 / (n - 777)) FROM big GROUP BY k", "SELECT 1 / (SUM(k) * 0) FROM big"]
+)
+def test_errors_of_any_stage_keep_their_numbers(remote, local, query):
     ours, theirs = local.error(query), remote.error(query)
     assert (theirs.errno, theirs.sqlstate, theirs.raw_msg) == (DIVISION_BY_ZERO, ours.sqlstate, ours.raw_msg)
 

@@ -1,6 +1,6 @@
 //! Runs the sqllogictest files in `tests/sql/`, each against an engine of its own.
 //!
-//! `MOULIN_SLT=join` runs only the files whose names start with `join`. A file starts as ADMIN in schema
+//! `MOULIN_SLT=join` runs only the files whose names start with `join`; commas part several. A file starts as ADMIN in schema
 //! `TEST.PUBLIC`. `${SCRATCH}` in a statement, or `$SCRATCH` in a `system` command, is an empty folder
 //! that `file://` stages may use. Errors are matched as `NUMBER (SQLSTATE): message` on one line.
 //! With `MOULIN_TEST_CATALOG=postgres://..`, each file's catalog is a new schema there.
@@ -184,9 +184,13 @@ fn sql_files() -> anyhow::Result<()> {
     let filter = std::env::var("MOULIN_SLT").unwrap_or_default();
     // Cargo runs a test in its crate's folder.
     let folder = std::env::current_dir()?.join("tests/sql");
-    let pattern = format!("{}/{filter}*.slt", glob::Pattern::escape(&folder.to_string_lossy()));
-    let paths = glob::glob(&pattern)?.collect::<Result<Vec<_>, _>>()?;
-    assert!(!paths.is_empty(), "no file matches {pattern}");
+    let mut paths = Vec::new();
+    for start in filter.split(',') {
+        let pattern = format!("{}/{start}*.slt", glob::Pattern::escape(&folder.to_string_lossy()));
+        let found = glob::glob(&pattern)?.collect::<Result<Vec<_>, _>>()?;
+        assert!(!found.is_empty(), "no file matches {pattern}");
+        paths.extend(found);
+    }
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
     let mut failures = Vec::new();

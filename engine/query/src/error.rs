@@ -1,6 +1,7 @@
 //! Carries our errors through DataFusion with their codes intact.
 
 use datafusion::error::DataFusionError;
+use moulin_remote::{cluster_trouble, root_of};
 use moulin_types::{Error, ErrorCode};
 
 pub(crate) fn into_datafusion(error: Error) -> DataFusionError {
@@ -16,7 +17,7 @@ pub(crate) fn concealed(error: DataFusionError) -> DataFusionError {
 }
 
 pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
-    let root = error.find_root();
+    let root = root_of(&error);
     let mut causes = std::iter::successors(Some(root as &dyn std::error::Error), |cause| cause.source());
     if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
         return ours.clone();
@@ -30,6 +31,6 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
         ),
         DataFusionError::IoError(cause) => Error::io("run the query", cause),
         DataFusionError::NotImplemented(what) => Error::unsupported(what),
-        _ => moulin_remote::lost_input(root).unwrap_or_else(|| Error::internal(error)),
+        _ => cluster_trouble(root).unwrap_or_else(|| Error::internal(&error)),
     }
 }

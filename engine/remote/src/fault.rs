@@ -36,10 +36,21 @@ pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     causes.last().unwrap_or(error).to_string()
 }
 
-/// The error to report, if this one means that another executor's rows could not be fetched.
-pub fn lost_input(error: &DataFusionError) -> Option<Error> {
-    let DataFusionError::External(cause) = error.find_root() else { return None };
-    cause.downcast_ref::<BallistaError>().map(trouble)
+fn of_ballista(error: &DataFusionError) -> Option<&BallistaError> {
+    if let DataFusionError::External(cause) = error { cause.downcast_ref() } else { None }
+}
+
+/// As [`DataFusionError::find_root`], which stops at Ballista's wrapping.
+pub fn root_of(error: &DataFusionError) -> &DataFusionError {
+    match of_ballista(error.find_root()) {
+        Some(BallistaError::DataFusionError(wrapped)) => root_of(wrapped),
+        _ => error.find_root(),
+    }
+}
+
+/// The error to report, if this root is the cluster's own trouble, such as rows that could not be fetched.
+pub fn cluster_trouble(root: &DataFusionError) -> Option<Error> {
+    of_ballista(root).map(trouble)
 }
 
 pub(crate) fn external(error: Error) -> DataFusionError {
