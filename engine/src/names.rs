@@ -131,6 +131,11 @@ impl<'a> CatalogNames<'a> {
     }
 }
 
+fn is_of_system(name: &ObjectName) -> bool {
+    name.schema.as_deref() == Some(INFORMATION_SCHEMA)
+        || name.database.as_deref() == Some(system::SHARED_DATABASE)
+}
+
 impl Names for CatalogNames<'_> {
     fn fetch(&self, plan: &mut dyn FnMut(&QueryRuntime) -> Result<Plan>) -> Result<Vec<RecordBatch>> {
         let plan = plan(self.context.queries()?)?;
@@ -151,6 +156,9 @@ impl Names for CatalogNames<'_> {
         }
         let name = match table {
             TableRef::Named(name) => name,
+            TableRef::Through(name, _) if is_of_system(name) => {
+                return Err(travel::no_past("System view", &name.name));
+            }
             TableRef::Through(name, lens) => {
                 let object = self.to_read(&reader, name)?.ok_or_else(|| Error::not_found("Object", name))?;
                 return travel::open(&self.context, &reader, &object, lens);
@@ -169,23 +177,20 @@ impl Names for CatalogNames<'_> {
         if let Some(view) = system::open_view(&self.context, &reader, name)? {
             return Ok(view);
         }
-        let found = match name.schema.as_deref() {
-            Some(INFORMATION_SCHEMA) => None,
-            _ if name.database.as_deref() == Some(system::SHARED_DATABASE) => None,
-            _ => match self.to_read(&reader, name)? {
-                Some(table) if table.kind == ObjectKind::Table => {
-                    Some(Table::Stored(self.context.snapshot(&reader, table.id)?))
-                }
-                Some(found) if found.kind.is_derived() => Some(derived::open(&self.context, &reader, found)?),
-                Some(view) if view.kind == ObjectKind::View => {
-                    Some(Table::View(crate::ddl::view::open(&reader, &view)?))
-                }
-                Some(found) if found.kind == ObjectKind::Stream => {
-                    Some(stream::open(&self.context, &reader, &found, foreign)?)
-                }
-                Some(table) => extended(&TableRef::External(table))?,
-                None => None,
-            },
+        let object = if is_of_system(name) { None } else { self.to_read(&reader, name)? };
+        let found = match object {
+            Some(table) if table.kind == ObjectKind::Table => {
+                Some(Table::Stored(self.context.snapshot(&reader, table.id)?))
+            }
+            Some(found) if found.kind.is_derived() => Some(derived::open(&self.context, &reader, found)?),
+            Some(view) if view.kind == ObjectKind::View => {
+                Some(Table::View(crate::ddl::view::open(&reader, &view)?))
+            }
+            Some(found) if found.kind == ObjectKind::Stream => {
+                Some(stream::open(&self.context, &reader, &found, foreign)?)
+            }
+            Some(table) => extended(&TableRef::External(table))?,
+            None => None,
         };
         if !matches!(found, Some(Table::View(_))) {
             self.context.compute.note_rows();

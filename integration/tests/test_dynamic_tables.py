@@ -15,7 +15,8 @@ from harness.command import moulin
 pytestmark = pytest.mark.connector4
 
 PASSWORD = "A long password 1"
-HISTORY = "TABLE(information_schema.dynamic_table_refresh_history(RESULT_LIMIT => 10000))"
+HISTORY = """(SELECT * FROM TABLE(information_schema.dynamic_table_refresh_history(RESULT_LIMIT => 10000))
+    WHERE database_name = CURRENT_DATABASE())"""
 
 
 def dynamic(name, query, lag="DOWNSTREAM", warehouse="compute_wh"):
@@ -74,7 +75,7 @@ def balance(client):
 
 def settles(client):
     eventually(lambda: balance(client), client.value("SELECT SUM(n) FROM t"))
-    assert sorted(client.rows("SELECT * FROM copied")) == sorted(client.rows("SELECT * FROM t"))
+    eventually(lambda: sorted(client.rows("SELECT * FROM copied")), sorted(client.rows("SELECT * FROM t")))
     assert client.rows(f"SELECT name, state_message FROM {HISTORY} WHERE state LIKE '%FAILED'") == []
 
 
@@ -96,7 +97,7 @@ def test_a_diamond_is_never_seen_between_two_versions(server, client, database):
 
 
 def test_two_nodes_refresh_one_chain_and_either_can_go_on_alone(binary, postgres, tmp_path):
-    with Cluster(binary, postgres, tmp_path, {"MOULIN_NODE_TIMEOUT_MS": "3000"}) as cluster:
+    with Cluster(binary, postgres, tmp_path) as cluster:
         first = cluster.add()
         with first.connect() as client:
             client.run("CREATE DATABASE d", *DIAMOND)
@@ -131,16 +132,31 @@ def test_a_crash_neither_loses_nor_repeats_a_change(start_server):
 
 
 def test_an_idle_table_is_not_refreshed_and_a_change_arrives_within_its_lag(client):
-    client.run("CREATE TABLE t (n INT)", dynamic("d", "SELECT n FROM t", "1 second"))
+    client.run("CREATE TABLE t (n INT)", dynamic("d", "SELECT n FROM t", "4 seconds"))
     client.run("CREATE TABLE other (n INT)", "INSERT INTO other VALUES (1)")
-    time.sleep(2.5)
-    assert client.rows(f"SELECT refresh_trigger FROM {HISTORY} WHERE database_name = CURRENT_DATABASE()") == [
-        ("CREATION",)
-    ]
+    time.sleep(4)
+    assert client.rows(f"SELECT refresh_trigger FROM {HISTORY}") == [("CREATION",)]
     client.run("INSERT INTO t VALUES (1)")
     eventually(lambda: client.rows("SELECT n FROM d"), [(1,)])
     started_in_time = "SELECT refresh_start_time < completion_target FROM"
     assert client.value(f"{started_in_time} {HISTORY} WHERE name = 'D' ORDER BY data_timestamp DESC LIMIT 1")
+
+
+def test_a_view_that_is_refreshed_in_full_rests_between_refreshes(client, database):
+    slow = "SELECT MAX(SHA2(a.n || b.n)) AS most FROM t a, t b LIMIT 1"
+    client.run(
+        "CREATE TABLE t AS SELECT SEQ4() AS n FROM TABLE(GENERATOR(ROWCOUNT => 150))",
+        f"CREATE MATERIALIZED VIEW m AS {slow}",
+    )
+    ended = f"""SELECT start_time, end_time
+        FROM TABLE(information_schema.materialized_view_refresh_history(
+          MATERIALIZED_VIEW_NAME => '{database}.public.m'))
+        WHERE refresh_trigger = 'SCHEDULED' AND state = 'SUCCEEDED' ORDER BY 1"""
+    for count in (1, 2):
+        client.run("INSERT INTO t VALUES (0)")
+        eventually(lambda: len(client.rows(ended)), count, timeout=120)
+    (start, end), (next_start, _) = client.rows(ended)
+    assert next_start - start >= 4 * (end - start)
 
 
 def test_a_materialized_view_equals_its_query_in_every_statement(server, client, database):
@@ -227,6 +243,31 @@ def test_policies_hold_on_sources_and_on_derived_tables(client, database, roles)
     assert guest.rows("SELECT * FROM d") == [(1, "*")]
     assert guest.rows("SELECT * FROM m") == [(1, "ONE")]
     assert maker.rows("SELECT * FROM d ORDER BY n") == [(1, "ONE"), (2, "TWO")]
+
+
+@pytest.mark.parametrize("holder", ["TABLE t", "VIEW v"])
+def test_a_materialized_view_does_not_count_the_rows_that_a_policy_under_it_hides(client, roles, holder):
+    maker, guest = roles
+    client.run(
+        "CREATE VIEW v AS SELECT * FROM t",
+        "GRANT SELECT ON v TO PUBLIC",
+        "CREATE ROW ACCESS POLICY odd AS (n INT) RETURNS BOOLEAN -> n = 1 OR CURRENT_ROLE() LIKE '%MAKER'",
+    )
+    maker.run("CREATE MATERIALIZED VIEW m AS SELECT * FROM v")
+    depth = "SELECT SYSTEM$CLUSTERING_DEPTH('m', '(n)')"
+
+    def counts(session):
+        shown = [row["rows"] for row in session.dicts("SHOW MATERIALIZED VIEWS")]
+        return [
+            *shown,
+            session.value("SELECT row_count FROM information_schema.tables WHERE table_name = 'M'"),
+        ]
+
+    assert (counts(guest), guest.value(depth)) == ([2, 2], 1)
+    client.run(f"ALTER {holder} ADD ROW ACCESS POLICY odd ON (n)")
+    assert counts(guest) == [None, None]
+    assert guest.error(depth).errno == 3001
+    assert (counts(maker), maker.value(depth)) == ([2, 2], 1)
 
 
 def test_a_refresh_runs_on_its_warehouse_and_is_metered(client, database):

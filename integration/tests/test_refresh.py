@@ -63,6 +63,65 @@ def test_only_a_query_that_can_change_by_itself_is_run_without_new_data(client):
     assert refresh(client) == ("FULL", 1, 1)
 
 
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ("SELECT relative_path FROM DIRECTORY(@files)", "directory"),
+        ("SELECT name FROM TABLE(information_schema.task_history())", "history"),
+        ("SELECT GET_PRESIGNED_URL(@files, path) AS url FROM t", "staged files"),
+        ("SELECT SYSTEM$STREAM_HAS_DATA('s') AS has_data", "system function"),
+        ("SELECT * FROM VALUES (RANDOM())", "VALUES"),
+    ],
+)
+def test_what_changes_without_a_table_is_not_taken_for_a_constant(client, query, reason):
+    client.run(
+        "CREATE STAGE files DIRECTORY = (ENABLE = TRUE)",
+        "CREATE TABLE t (path VARCHAR)",
+        "CREATE STREAM s ON TABLE t",
+    )
+    create(client, query)
+    [shown] = client.dicts("SHOW DYNAMIC TABLES")
+    assert reason in shown["refresh_mode_reason"]
+    assert refresh(client)[0] == "FULL"
+    assert "must give the same rows" in client.error(f"CREATE MATERIALIZED VIEW m AS {query}").msg
+
+
+@pytest.mark.parametrize(
+    ("columns", "complaint"),
+    [
+        ("b NUMBER(5, 1), a VARCHAR(5)", "now gives B NUMBER(5,1), but was created with A VARCHAR(5)"),
+        ("a VARCHAR(5), c NUMBER(5, 1)", "now gives C NUMBER(5,1), but was created with B NUMBER(5,1)"),
+        ("a VARCHAR(5), b NUMBER(5, 2)", "now gives B NUMBER(5,2)"),
+        ("a VARCHAR(5), b VARCHAR(5)", "now gives B VARCHAR(5)"),
+        ("a VARCHAR(5) COLLATE 'en-ci', b NUMBER(5, 1)", "now gives A VARCHAR(5) COLLATE 'en-ci'"),
+        ("a VARCHAR(5), b NUMBER(5, 1), c INT", "now gives 3 column(s), but was created with 2"),
+    ],
+)
+def test_a_query_that_has_come_to_give_other_columns_fails(client, columns, complaint):
+    client.run("CREATE TABLE t (a VARCHAR(5), b NUMBER(5, 1)) AS SELECT '1', 2")
+    create(client, "SELECT * FROM t")
+    client.run(f"CREATE OR REPLACE TABLE t ({columns})")
+    assert complaint in client.error("ALTER DYNAMIC TABLE d REFRESH").msg
+    assert rows(client) == [("1", 2)]
+    refresh(client, "CREATE OR REPLACE TABLE t (a VARCHAR, b NUMBER(38, 1)) AS SELECT '3', 4")
+    assert rows(client) == [("3", 4)]
+
+
+def test_loads_that_are_undone_and_rows_that_are_reclustered_are_followed(client, inbox):
+    for name, text in {"a": "3,1\n1,2\n", "b": "2,4\n1,8\n", "c": "3,16\n0,32\n"}.items():
+        (inbox / f"{name}.csv").write_text(text)
+    client.run(
+        "CREATE TABLE t (k INT, n INT) CLUSTER BY (k)", f"CREATE STAGE files URL = '{inbox.as_uri()}/'"
+    )
+    create(client, "SELECT k, SUM(n) AS n FROM t GROUP BY k")
+    load = "COPY INTO t FROM @files FILES = ('{}.csv')".format
+    assert refresh(client, load("a"), load("b")) == ("INCREMENTAL", 3, 0)
+    assert refresh(client, "ALTER TABLE t RECLUSTER") == ("NO_DATA", 0, 0)
+    changes = [load("c"), "ALTER TABLE t RECLUSTER", "ALTER TABLE t UNDO LOAD FILES = ('b.csv')"]
+    assert refresh(client, *changes)[0] == "INCREMENTAL"
+    assert rows(client) == [(0, 32), (1, 2), (3, 17)]
+
+
 def test_a_tie_leaves_one_row_whichever_of_its_rows_goes(client):
     client.run(
         "CREATE TABLE t AS SELECT 1 AS k, 0 AS rank, SEQ4() AS id FROM TABLE(GENERATOR(ROWCOUNT => 6))"

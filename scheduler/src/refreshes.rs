@@ -17,6 +17,8 @@ use crate::watch::Watched;
 
 const RETRY_AFTER_MIN: SignedDuration = SignedDuration::from_secs(1);
 const RETRY_PASSING_AFTER_MAX: SignedDuration = SignedDuration::from_secs(30);
+/// Under steady changes no read can use the rows of a view that is refreshed in full, so it gets only this part of the time.
+const FULL_VIEW_TIME_SHARE: i32 = 5;
 
 /// A derived table together with all that it pulls.
 #[derive(Clone, PartialEq)]
@@ -28,6 +30,7 @@ pub(crate) struct Chain {
     /// Otherwise it is refreshed whether or not a table changes.
     is_repeatable: bool,
     is_suspended: bool,
+    is_full_view: bool,
 }
 
 impl Chain {
@@ -45,6 +48,7 @@ impl Chain {
             is_repeatable: outline.is_none_or(|outline| outline.is_repeatable)
                 && upstream.iter().all(|chain| chain.is_repeatable),
             is_suspended: derived.state.pause.is_some() || upstream.iter().any(|chain| chain.is_suspended),
+            is_full_view: derived.recipe.is_full_view(),
         }
     }
 }
@@ -103,13 +107,16 @@ impl Watched for Chain {
         let mut last: Option<LastPass> = None;
         loop {
             woken.has_changed().ok()?;
-            let (lag, is_repeatable) = {
+            let (lag, is_repeatable, is_full_view) = {
                 let chain = woken.borrow_and_update();
-                (chain.lag?, chain.is_repeatable)
+                (chain.lag?, chain.is_repeatable, chain.is_full_view)
             };
             let look = || scheduler.read(move |reader| reader.refresh_state(table));
             let contents = scheduler.persist("schedule a refresh", look).await?.contents;
-            let due = due(lag, contents.map(|contents| contents.data_time), last);
+            let rested =
+                last.filter(|_| is_full_view).map(|last| last.began + last.took * FULL_VIEW_TIME_SHARE);
+            let due = due(lag, contents.map(|contents| contents.data_time), last)
+                .max(rested.unwrap_or(Timestamp::MIN));
             if due > scheduler.clock.now() {
                 tokio::select! {
                     () = scheduler.clock.sleep_until(due) => {}

@@ -19,14 +19,17 @@ const SCALE_MAX: u8 = 37;
 
 pub(crate) struct Typer {
     pub formats: Arc<TextFormats>,
+    /// The statement's own, which a materialized view's query replaces in `formats` while it is bound.
+    pub statement_formats: Arc<TextFormats>,
     pub paths: StoredPaths,
-    /// The time has been put into an expression, as a constant.
-    pub has_read_clock: Cell<bool>,
+    /// Why a constant may be another the next time, though no table has changed. It follows "The query".
+    pub fleeting: Cell<Option<&'static str>>,
 }
 
 impl Typer {
     pub fn new(formats: Arc<TextFormats>) -> Self {
-        Self { formats, paths: StoredPaths::default(), has_read_clock: Cell::new(false) }
+        let statement_formats = Arc::clone(&formats);
+        Self { formats, statement_formats, paths: StoredPaths::default(), fleeting: Cell::new(None) }
     }
 
     pub fn cast(&self, value: Scalar, to: SqlType) -> Result<Scalar> {

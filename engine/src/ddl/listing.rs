@@ -61,12 +61,7 @@ fn objects(context: &StatementContext, show: &Show) -> Result<Outcome> {
                 object.name.as_str().into(),
                 listed.database.as_deref().into(),
                 listed.schema.as_deref().into(),
-                if matches!(object.kind, ObjectKind::View | ObjectKind::MaterializedView) {
-                    "VIEW"
-                } else {
-                    "TABLE"
-                }
-                .into(),
+                if object.kind.is_view() { "VIEW" } else { "TABLE" }.into(),
                 listed.comment(),
                 properties.and_then(|table| table.clustering_key()).unwrap_or_default().into(),
                 size.map_or(Some(0), |size| Some(size?.rows)).into(),

@@ -9,6 +9,7 @@ use moulin_storage::{ObjectId, ObjectKind, TableSchema};
 use moulin_types::{Error, ErrorCode, Options, Result};
 use tokio::runtime::Handle;
 
+use super::columns::QueryColumn;
 use super::definition::Schedule;
 use super::graph::cycle;
 use super::pass::{Order, Pass};
@@ -46,6 +47,7 @@ pub(crate) fn create(
             "A materialized view's query must give the same rows for as long as its tables do not change.",
         ));
     }
+    recipe.properties.query_columns = QueryColumn::all_of(&bound);
     recipe.properties.full_reason = full_reason(&recipe.properties.mode, bound.full_reason())?;
     let mut properties =
         table::for_query(context, &definition.columns, (bound.columns(), bound.collations()), options)?;
@@ -78,6 +80,7 @@ fn take_properties(
 ) -> Result<DerivedProperties> {
     let mut properties = DerivedProperties {
         query: definition.query_text.clone(),
+        query_columns: Vec::new(),
         text: definition.text.clone(),
         settings: context.settings(),
         schedule: Schedule::of_view(),

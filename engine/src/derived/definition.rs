@@ -6,6 +6,7 @@ use moulin_types::{Error, ObjectName, Options, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Recipe;
+use super::columns::QueryColumn;
 use crate::{SessionSettings, StatementContext};
 
 pub(super) const TARGET_LAG: &str = "TARGET_LAG";
@@ -19,6 +20,7 @@ const VIEW_LAG_SECONDS: u32 = 1;
 pub struct DerivedProperties {
     /// As typed.
     pub(super) query: String,
+    pub(super) query_columns: Vec<QueryColumn>,
     /// The CREATE statement as typed.
     pub(super) text: String,
     /// Those of the session that created it, so that no later change of a time zone mixes two meanings.
@@ -124,6 +126,11 @@ impl Recipe {
     /// `None` if it is refreshed only by hand, or for another's sake.
     pub fn target_lag(&self) -> Option<SignedDuration> {
         self.properties.schedule.seconds().map(|seconds| SignedDuration::from_secs(seconds.cast_signed()))
+    }
+
+    /// Whether its stored rows stop being read at the first change of a source.
+    pub fn is_full_view(&self) -> bool {
+        self.kind == ObjectKind::MaterializedView && self.properties.full_reason.is_some()
     }
 
     /// Whether a refresh of this one first refreshes that source.

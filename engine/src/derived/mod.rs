@@ -4,6 +4,7 @@
 //! in that. The scheduler decides when. [`crate::refresh`] works out the rows.
 
 mod alter;
+mod columns;
 mod create;
 mod definition;
 mod graph;
@@ -27,7 +28,7 @@ pub use definition::DerivedProperties;
 pub use graph::{Graph, Node, Outline};
 pub(crate) use history::table_function;
 pub(crate) use pass::Passes;
-pub(crate) use read::{as_view, check_filled, open};
+pub(crate) use read::{as_view, check_filled, hides_stored_rows, open};
 pub(crate) use show::{explain, show};
 
 use crate::refresh::Progress;

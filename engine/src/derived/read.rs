@@ -1,19 +1,19 @@
 //! Reading a derived table. A dynamic table gives its stored rows.
 //!
-//! A materialized view always gives what a plain view of its query would, under the settings that it was created with. Its stored rows stand in where they were
-//! computed from what the query means to this statement, with the changes since then laid over them. Nothing of that
-//! is committed, so a read neither waits for a refresh nor races with one.
+//! A materialized view always gives what a plain view of its query would, under the settings that it was created with.
+//! Its stored rows stand in where they were computed from what the query means to this statement, with the changes since
+//! then laid over them. Nothing of that is committed, so a read neither waits for a refresh nor races with one.
 
 use std::sync::Arc;
 
 use moulin_query::{Table, View};
 use moulin_sql::parse_query;
 use moulin_storage::derived::Pause;
-use moulin_storage::{Object, ObjectKind, Reader, TableSchema, TableSnapshot};
+use moulin_storage::{Object, ObjectId, ObjectKind, Reader, TableSchema, TableSnapshot};
 use moulin_types::{Error, ErrorCode, Result};
 
-use super::Derived;
 use super::step::has_changes;
+use super::{Derived, Recipe};
 use crate::StatementContext;
 use crate::refresh::{self, Refresh, Versions};
 
@@ -73,6 +73,32 @@ fn view_of(Derived { object, recipe, .. }: &Derived) -> Result<View> {
     })
 }
 
+/// Whether the object is a materialized view whose stored rows a policy under it keeps from this statement. It blocks.
+pub(crate) fn hides_stored_rows(context: &StatementContext, reader: &Reader, id: ObjectId) -> Result<bool> {
+    let Some(view) = reader.object(id)?.filter(|found| found.kind == ObjectKind::MaterializedView) else {
+        return Ok(false);
+    };
+    // Binding the query again from within it would not end.
+    if context.is_in_policy || context.replaced_view.is_some() {
+        return Ok(true);
+    }
+    let Derived { recipe, state, .. } = Derived::of(reader, view)?;
+    let mut owner = owner_of(context, &recipe)?.describing();
+    owner.replaced_view = Some(id);
+    let Ok(bound) = refresh::analyze(&owner, &*parse_query(&recipe.properties.query)?) else {
+        return Ok(true);
+    };
+    Ok(bound.hides_something() && state.contents.is_none_or(|contents| contents.shape != bound.shape()))
+}
+
+/// This statement, within a materialized view.
+fn owner_of(context: &StatementContext, view: &Recipe) -> Result<StatementContext> {
+    let mut owner = view.at_home(&context.as_role(&view.owner))?;
+    // The statement's profile must not show the steps of a secure view.
+    owner.profile = Arc::default();
+    Ok(owner)
+}
+
 /// `None` if the stored rows are of no use to this statement.
 fn current_rows(
     context: &StatementContext,
@@ -81,9 +107,7 @@ fn current_rows(
     view: &View,
 ) -> Result<Option<TableSnapshot>> {
     let Some(from) = derived.progress(reader)? else { return Ok(None) };
-    let mut owner = derived.recipe.at_home(&context.as_role(&view.owner))?;
-    // The statement's profile must not show the steps of a secure view.
-    owner.profile = Arc::default();
+    let owner = owner_of(context, &derived.recipe)?;
     let bound = refresh::analyze(&owner.describing(), &view.query)?;
     if bound.shape() != from.shape
         || !bound.is_repeatable()
@@ -103,7 +127,7 @@ fn current_rows(
     }
     // A script's own thread cannot drive a refresh's plans.
     let can_run = tokio::runtime::Handle::try_current().is_ok();
-    if !can_run || derived.state.pause.is_some() || derived.recipe.properties.full_reason.is_some() {
+    if !can_run || derived.state.pause.is_some() || derived.recipe.is_full_view() {
         return Ok(None);
     }
     if !context.acts() {

@@ -277,6 +277,7 @@ impl Job {
         if !bound.sources().iter().eq(self.to.keys()) {
             return Err(overtaken());
         }
+        self.recipe.check_columns(&bound)?;
         context.store().read(|reader| {
             let check =
                 |source| reader.object(source)?.map_or(Ok(()), |source| check_filled(reader, &source));

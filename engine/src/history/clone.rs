@@ -159,7 +159,9 @@ impl Cloner<'_> {
 
     /// Gives a clone what its original holds.
     fn fill(&mut self, original: Object, clone: Object) -> Result<()> {
-        self.tx.clone_contents(&original, self.instant.version, clone.id)?;
+        // A materialized view keeps no past. Its clone's rows are not read, and only spare the first refresh some writing.
+        let floor = if original.kind.is_view() { self.tx.history_floor(original.id)? } else { 0 };
+        self.tx.clone_contents(&original, self.instant.version.max(floor), clone.id)?;
         // What a derived table holds is the state of its refreshes, which a clone begins anew.
         let children = self.tx.children_at(original.id, self.instant.version)?;
         for child in children.into_iter().filter(|_| !original.kind.is_derived()) {
@@ -167,7 +169,7 @@ impl Cloner<'_> {
             if original.kind != ObjectKind::Table && !self.may_clone(&child)? {
                 continue;
             }
-            if child.kind.has_rows() {
+            if child.kind.has_rows() && !child.kind.is_view() {
                 let reached = travel::check_reach(self.context, self.tx, &child, self.instant, self.reach);
                 match reached {
                     Err(error) if self.definition.ignore_expired_tables && !error.is_transient() => continue,

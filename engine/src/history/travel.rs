@@ -70,7 +70,7 @@ pub(super) fn check_all_reach(
     instant: Instant,
 ) -> Result<()> {
     for &id in ids {
-        if let Some(source) = reader.object_ever(id)?.filter(|found| found.kind != ObjectKind::View) {
+        if let Some(source) = reader.object_ever(id)?.filter(|found| !found.kind.is_view()) {
             check_reach(context, reader, &source, instant, Reach::TimeTravel)?;
         }
     }
@@ -83,13 +83,15 @@ pub(super) fn outline(reader: &Reader, source: &Object) -> Result<Table> {
         ObjectKind::Table | ObjectKind::DynamicTable => reader.outline(source.id).map(Table::Stored),
         ObjectKind::MaterializedView => derived::as_view(reader, source).map(Table::View),
         ObjectKind::View => view::open(reader, source).map(Table::View),
-        kind => Err(Error::invalid(format!(
-            "{} '{}' has no Time Travel and no CHANGES, so no dynamic table, materialized view or view with a stream \
-             can read it.",
-            kind.label(),
-            source.name
-        ))),
+        kind => Err(no_past(kind.label(), &source.name)),
     }
+}
+
+pub(crate) fn no_past(kind: &str, name: &str) -> Error {
+    Error::invalid(format!(
+        "{kind} '{name}' has no Time Travel and no CHANGES, so no dynamic table, materialized view or view with a \
+         stream can read it."
+    ))
 }
 
 /// The version up to which streams and CHANGES read: the same throughout a transaction, or else a statement.

@@ -24,6 +24,7 @@ pub(crate) use follow::{
 };
 pub(crate) use references::{Attached, table_function};
 
+use crate::derived::hides_stored_rows;
 use crate::{Engine, StatementContext};
 
 const KINDS: [ObjectKind; 2] = [ObjectKind::MaskingPolicy, ObjectKind::RowAccessPolicy];
@@ -115,7 +116,7 @@ pub(crate) struct Hidden {
 impl StatementContext {
     /// A policy that cannot be evaluated, or that needs a query to decide, counts as hiding. It blocks.
     pub(crate) fn hidden_in(&self, reader: &Reader, table: ObjectId) -> Result<Hidden> {
-        let mut hidden = Hidden::default();
+        let mut hidden = Hidden { rows: hides_stored_rows(self, reader, table)?, columns: Vec::new() };
         for PolicyReference { policy, masked, is_dormant, .. } in reader.policies_on(table)? {
             let hides = match reader.object(policy)? {
                 Some(policy) => {
@@ -142,8 +143,11 @@ impl StatementContext {
         table: ObjectId,
     ) -> Result<Option<moulin_storage::TableSize>> {
         let has_row_policy = reader.policies_on(table)?.iter().any(|reference| reference.masked.is_none());
-        (!has_row_policy || !self.hidden_in(reader, table)?.rows)
-            .then(|| reader.table_size(table))
-            .transpose()
+        let is_hidden = if has_row_policy {
+            self.hidden_in(reader, table)?.rows
+        } else {
+            hides_stored_rows(self, reader, table)?
+        };
+        (!is_hidden).then(|| reader.table_size(table)).transpose()
     }
 }

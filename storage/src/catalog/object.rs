@@ -117,6 +117,11 @@ impl ObjectKind {
         matches!(self, Self::DynamicTable | Self::MaterializedView)
     }
 
+    /// Its past and its changes are those of the tables that it reads.
+    pub fn is_view(self) -> bool {
+        matches!(self, Self::View | Self::MaterializedView)
+    }
+
     /// Whether UNDROP can bring it back by itself.
     pub fn has_history(self) -> bool {
         matches!(self, Self::Database | Self::Schema | Self::Table | Self::DynamicTable)

@@ -6,7 +6,7 @@ use moulin_types::{Error, Result};
 
 use super::Instant;
 use crate::catalog::object::ENDED_SESSION;
-use crate::{Object, ObjectId, Reader, Transaction};
+use crate::{Object, ObjectId, ObjectKind, Reader, Transaction};
 
 const TIME_TRAVEL_DAYS: u64 = 1;
 const TRANSIENT_DAYS_MAX: u64 = 1;
@@ -132,7 +132,10 @@ impl Reader {
 
     /// How far back the history of a table, or of any other object, is held. It may have been dropped.
     pub fn history_held(&self, id: ObjectId, now: Timestamp) -> Result<HistoryHeld> {
-        let Some(object) = self.object_ever(id)? else {
+        // Nothing reads the rows that a materialized view once had.
+        let is_live_view =
+            |object: &Object| object.kind == ObjectKind::MaterializedView && object.removed_version.is_none();
+        let Some(object) = self.object_ever(id)?.filter(|object| !is_live_view(object)) else {
             let version = self.version()?;
             return Ok(HistoryHeld { time_travel: version, fail_safe: version, streams: None });
         };

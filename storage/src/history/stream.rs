@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::retention::days;
 use super::{Reach, RetentionSetting};
-use crate::{Object, ObjectId, ObjectKind, Origin, Reader, Transaction};
+use crate::{Object, ObjectId, Origin, Reader, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StreamMode {
@@ -186,7 +186,7 @@ impl Transaction<'_> {
         for id in stream.definition::<StreamSpec>()?.reads {
             let source =
                 self.object(id)?.ok_or_else(|| Error::not_found("The source of stream", &stream.name))?;
-            if source.kind == ObjectKind::View {
+            if source.kind.is_view() {
                 continue;
             }
             if offset < source.added_version.max(self.history_floor(id)?) {

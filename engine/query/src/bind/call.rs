@@ -172,6 +172,9 @@ impl Binder<'_> {
                 }
                 let result =
                     self.context.names.session_function(name, &arguments)?.ok_or_else(|| unknown(name))?;
+                if name.starts_with("SYSTEM$") || name == "GET_DDL" {
+                    self.typer.fleeting.set(Some("calls a system function"));
+                }
                 Ok(Scalar::literal(result.value, result.sql_type))
             }
         }

@@ -54,6 +54,7 @@ impl Binder<'_> {
         // None of this statement's functions, variables or parameters may stand in for what the text names.
         let context = BindContext { names: &NoNames, binds: &[], ..self.context.clone() };
         let mut binder = Binder { column_count: self.column_count, ..Binder::new(&context) };
+        binder.typer.statement_formats = self.typer.statement_formats.clone();
         std::mem::swap(&mut binder.typer.paths, &mut self.typer.paths);
         let parts =
             binder.key_parts(&exprs, inputs.iter().map(|input| (input, by_field[&input.field_id].clone())));

@@ -101,7 +101,12 @@ impl Binder<'_> {
     pub fn open_table(&mut self, table: Table) -> Result<BoundTable> {
         let snapshot = match table {
             Table::Stored(snapshot) => snapshot,
-            Table::Rows(rows) => return Ok((self.rows(rows), Vec::new())),
+            Table::Rows(rows) => {
+                self.typer
+                    .fleeting
+                    .set(Some("reads a directory or a history, whose changes are not tracked"));
+                return Ok((self.rows(rows), Vec::new()));
+            }
             Table::Source(source) => return self.source(source, None),
             Table::External(table, source) => return self.source(source, self.protection(table)?),
             Table::Changes(feed) => return self.changes(*feed),
@@ -245,6 +250,7 @@ impl Binder<'_> {
         else {
             return Ok(None);
         };
+        self.typer.fleeting.set(Some("asks about staged files, whose changes are not tracked"));
         // A URL expires, so no later statement may take it from the result cache.
         let label = format!("{name} {stage} {arguments:?} {:?}", self.context.now);
         let kernel = Kernel::new(label, Forms::Wide, move |args| {

@@ -54,6 +54,9 @@ impl Binder<'_> {
             let rows = (0..row_count).map(row).collect::<Result<_>>()?;
             return self.union_all(rows);
         }
+        if self.is_derivation && columns.iter().flatten().any(Scalar::is_volatile) {
+            self.typer.fleeting.set(Some("has VALUES that can be new each time"));
+        }
         let (mut described, mut arrays) = (Vec::new(), Vec::new());
         for (name, cells) in names.iter().zip(&columns) {
             let sql_type = cells[0].sql_type;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use moulin_sql::ast;
 use moulin_storage::{ObjectId, TableSchema};
-use moulin_types::{Error, ErrorCode, Result, ResultColumn, SqlType};
+use moulin_types::{Error, Result, ResultColumn, SqlType};
 
 use crate::bind::{Binder, BoundQuery, Output};
 use crate::formula::NoNames;
@@ -53,7 +53,7 @@ impl Derivation {
         let mut read = values.iter().flat_map(Scalar::columns).collect::<HashSet<_>>();
         prune::prune(&mut relation, read.clone());
         relation.note_reads(&mut read);
-        let mut unrepeatable = binder.typer.has_read_clock.get().then_some("reads the current time");
+        let mut unrepeatable = binder.typer.fleeting.get();
         let mut untrackable = None;
         relation.visit(&mut |operator| {
             unrepeatable = unrepeatable.or_else(|| why_unrepeatable(operator));
@@ -124,11 +124,7 @@ impl Derivation {
     ) -> Result<(Vec<Step>, Planner<'a>)> {
         let Self { mut binder, context, relation, values, .. } = self;
         if values.len() != target.columns.len() {
-            let (given, declared) = (values.len(), target.columns.len());
-            let message = format!(
-                "The query now gives {given} column(s), but was created with {declared}. Create it again."
-            );
-            return Err(Error::compilation(ErrorCode::ViewColumnCount, message));
+            return Err(Error::internal("a query has other columns than its table"));
         }
         let mut stored = Vec::new();
         for (value, column) in values.into_iter().zip(&target.columns) {

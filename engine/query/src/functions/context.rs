@@ -23,7 +23,7 @@ pub(super) const FUNCTIONS: &[Composed] = &[
 
 /// In whole microseconds, so that it compares with narrow columns as they are stored.
 fn now(call: &Call, kind: TimestampKind) -> Scalar {
-    call.typer.has_read_clock.set(true);
+    call.typer.fleeting.set(Some("reads the current time"));
     let instant = Timestamp::from_nanos(truncate_to_scale(call.now.as_nanosecond(), 6));
     Scalar::literal(Value::Timestamp(instant), SqlType::Timestamp { kind, scale: 9 })
 }

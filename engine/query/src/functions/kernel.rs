@@ -69,7 +69,13 @@ impl Lent<'_> {
             Some(collation) => format!("{} {}", arg.sql_type, collation.specification()),
             None => arg.sql_type.to_string(),
         };
-        format!("{name}<{}>", self.args.iter().enumerate().map(describe).collect::<Vec<_>>().join(", "))
+        let types = self.args.iter().enumerate().map(describe).collect::<Vec<_>>().join(", ");
+        let Typer { formats, statement_formats, .. } = self.typer;
+        if Arc::ptr_eq(formats, statement_formats) || formats == statement_formats {
+            format!("{name}<{types}>")
+        } else {
+            format!("{name}<{types}> {:x}", lower::formats_digest(formats))
+        }
     }
 }
 

@@ -21,6 +21,6 @@ mod value;
 
 pub(crate) use layout::compile_compared;
 pub(crate) use relation::lower_query;
-pub(crate) use scalar::{Columns, compile, constant};
+pub(crate) use scalar::{Columns, compile, constant, formats_digest};
 pub(crate) use step::{Origin, Step};
 pub(crate) use value::{Lowered, arrow_type};

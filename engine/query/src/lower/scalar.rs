@@ -258,7 +258,7 @@ pub(super) fn cast_function(
     days: Option<Days>,
 ) -> ScalarUDF {
     // Functions such as TO_DATE cast under formats of their own.
-    let label = format!("cast {from} to {to} {mode:?} {:x}", digest(&formats));
+    let label = format!("cast {from} to {to} {mode:?} {:x}", formats_digest(&formats));
     let step = Step::Cast { from, to, form, mode, formats: Arc::clone(&formats), days: days.clone() };
     let daily = days.map(Daily::over);
     udf::function(step, label, arrow_type(to, form), move |args| {
@@ -266,7 +266,7 @@ pub(super) fn cast_function(
     })
 }
 
-fn digest(formats: &TextFormats) -> u128 {
+pub(crate) fn formats_digest(formats: &TextFormats) -> u128 {
     let TextFormats {
         time_zone,
         date_input,
