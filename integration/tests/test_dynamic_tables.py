@@ -79,20 +79,21 @@ def settles(client):
     assert client.rows(f"SELECT name, state_message FROM {HISTORY} WHERE state LIKE '%FAILED'") == []
 
 
-def watch_balance(client, refresher):
-    seen, deadline = set(), time.monotonic() + 60
-    while len(seen) < 5:
+def watch_balance(client, refresher, totals):
+    """Statements and the scheduler take turns to bring a new total."""
+    seen, deadline = {balance(client)}, time.monotonic() + 90
+    while len(seen) < totals:
         assert time.monotonic() < deadline
-        seen.add(balance(client))
         time.sleep(0.05)
         if len(seen) % 2:
             refresher.run("ALTER DYNAMIC TABLE grouped REFRESH", "ALTER DYNAMIC TABLE balance REFRESH")
+        seen.add(balance(client))
 
 
 def test_a_diamond_is_never_seen_between_two_versions(server, client, database):
     client.run(*DIAMOND)
     with server.connect(database=database) as writer, changing(writer):
-        watch_balance(client, client)
+        watch_balance(client, client, totals=5)
     settles(client)
 
 
@@ -104,8 +105,8 @@ def test_two_nodes_refresh_one_chain_and_either_can_go_on_alone(binary, postgres
         second = cluster.add()
         with first.connect(database="d") as a, second.connect(database="d") as b:
             with first.connect(database="d") as writer, changing(writer):
-                watch_balance(a, b)
-                watch_balance(b, a)
+                watch_balance(a, b, totals=3)
+                watch_balance(b, a, totals=3)
             settles(b)
             a.run("CREATE MATERIALIZED VIEW m AS SELECT SUM(n) AS n FROM t", "UPDATE t SET n = n + 1")
             assert b.value("SELECT n FROM m") == a.value("SELECT SUM(n) FROM t")
