@@ -298,6 +298,31 @@ def test_two_nodes_recluster_one_table_at_once(binary, postgres, tmp_path):
         assert not any("maintenance failed" in node.log() for node in cluster.nodes)
 
 
+def test_a_table_in_a_bucket_keeps_its_layout_when_the_catalog_moves(
+    binary, start_server, postgres, minio, tmp_path
+):
+    environment = EAGER | minio.bucket().store_settings()
+    embedded = start_server(environment, data_dir=tmp_path / "shared")
+    client = session(embedded)
+    client.run("CREATE TABLE t (n INT, k INT, text VARCHAR) CLUSTER BY (k + 1)")
+    # Too large to be kept in the catalog.
+    fill(client, "t", "n, k, RANDSTR(400, n)", 6)
+    client.run("ALTER TABLE t RECLUSTER", "ALTER TABLE t ADD SEARCH OPTIMIZATION ON EQUALITY(n)")
+    await_filters(client, "t")
+    embedded.kill()
+    with Cluster(binary, postgres, tmp_path, environment) as cluster:
+        moulin(binary, "move-catalog", "--data", embedded.data_dir, "--catalog", cluster.catalog)
+        client = session(cluster.add())
+        for condition in "n = 1", "k + 1 = 7920":
+            found = reading(client, f"SELECT n, k FROM t WHERE {condition}")
+            assert (found.rows, found.partitions_read) == ([(1, 7919)], 1)
+        insert(client, "t", "n, k, 'new'", 3600)
+        client.run("ALTER TABLE t RECLUSTER")
+        await_filters(client, "t")
+        assert client.rows("SELECT text FROM t WHERE n = 3600") == [("new",)]
+        assert client.rows("SELECT COUNT(*), COUNT(DISTINCT n) FROM t") == [(4200, 4200)]
+
+
 TABLE_ID = "SELECT DISTINCT table_id FROM search_filters"
 
 # For each column: its type, and literals that it is filled from and compared with.
@@ -408,6 +433,21 @@ def test_filters_serve_dml_and_follow_changes_of_columns(start_server):
             assert client.rows("SELECT n FROM t WHERE price = 7") == [(-10,)]
             assert client.rows(f"SELECT n FROM t WHERE price = {price}") == [(n,)]
             await_filters(client, "t")
+
+
+def test_a_clone_of_the_past_does_not_take_a_later_column_s_filter_for_its_own(start_server):
+    # Maintenance deletes the clone's unused filter in its next round, which must not come first.
+    client = session(start_server({"MOULIN_MAINTENANCE_INTERVAL_MS": "2000"}))
+    client.run("CREATE TABLE t AS SELECT 1 n")
+    client.run("ALTER TABLE t ADD SEARCH OPTIMIZATION")
+    searched = client.value("SELECT LAST_QUERY_ID()")
+    client.run("ALTER TABLE t ADD COLUMN word VARCHAR DEFAULT 'old'")
+    await_filters(client, "t")
+    client.run(
+        f"CREATE TABLE twin CLONE t AT (STATEMENT => '{searched}')",
+        "ALTER TABLE twin ADD COLUMN word VARCHAR DEFAULT 'new'",
+    )
+    assert client.rows("SELECT n FROM twin WHERE word = 'new'") == [(1,)]
 
 
 def test_filters_are_shared_encrypted_backed_up_checked_and_deleted(binary, start_server, tmp_path):

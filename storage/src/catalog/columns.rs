@@ -234,7 +234,9 @@ impl Transaction<'_> {
             }
         }
         let sql = "UPDATE table_heads SET last_field_id = ?2 WHERE table_id = ?1 AND last_field_id < ?2";
-        self.execute(sql, &[&table_id, &old.last_field_id()])?;
+        // The new columns count too: a clone of an earlier version shares what is known of them, such as their filters.
+        let last = columns.iter().map(|column| column.field_id).fold(old.last_field_id(), u32::max);
+        self.execute(sql, &[&table_id, &last])?;
         let mut definition: BTreeMap<String, Box<RawValue>> = table.definition()?;
         definition.insert("columns".to_owned(), to_raw_value(columns).map_err(Error::internal)?);
         table.set_definition(&definition)?;
