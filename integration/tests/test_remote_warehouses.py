@@ -15,6 +15,7 @@ import pytest
 
 from harness import eventually, tpc
 from harness.agreement import difference
+from harness.pruning import search_progress
 from harness.server import REPOSITORY, Server
 from harness.services.relay import Relay
 from harness.warehouse import SERVER_ENVIRONMENT, Cluster
@@ -132,6 +133,20 @@ def test_scans_of_several_streams_give_the_local_result(remote, local, query):
     assert difference(rows, local.rows(query), ordered=False) is None
 
 
+@pytest.mark.parametrize("join", ["CROSS JOIN big b", "JOIN big b ON a.n < b.n + 1000000"])
+@pytest.mark.parametrize(
+    "some",
+    [
+        "SELECT n FROM big WHERE k < 6 LIMIT 3",
+        "SELECT n FROM big WHERE n < 90 GROUP BY n LIMIT 3 OFFSET 1",
+        "SELECT n FROM big WHERE n % 9000 = 1 QUALIFY ROW_NUMBER() OVER (ORDER BY n * 0) <= 3",
+    ],
+)
+def test_every_task_of_a_join_without_keys_sees_the_same_rows(remote, some, join):
+    assert remote.rows(f"SELECT COUNT(DISTINCT a.n), COUNT(*) FROM ({some}) a {join}") == [(3, 3 * 198001)]
+    assert operators(remote) == ["Result", "Remote"]
+
+
 def test_a_large_sorted_result_keeps_its_order(remote):
     expected = [(n,) for n in range(220000, -1, -1) if n % 10 != 3]
     assert remote.rows("SELECT n FROM big ORDER BY n DESC") == expected
@@ -183,6 +198,28 @@ def test_errors_of_any_stage_keep_their_numbers(remote, local, query):
     assert (theirs.errno, theirs.sqlstate, theirs.raw_msg) == (DIVISION_BY_ZERO, ours.sqlstate, ours.raw_msg)
 
 
+def test_a_clustered_and_searched_table_is_read_on_the_cluster(remote, local):
+    local.run(
+        "CREATE OR REPLACE TABLE ordered CLONE big",
+        "ALTER TABLE ordered CLUSTER BY (n % 100)",
+        "ALTER TABLE ordered RECLUSTER",
+        "ALTER TABLE ordered ADD SEARCH OPTIMIZATION ON EQUALITY(text)",
+        "DELETE FROM ordered WHERE n = 107",
+    )
+    eventually(lambda: search_progress(local, "ordered"), 100)
+    query = "SELECT n FROM ordered WHERE n % 100 = 7 AND text IN ('row 7', 'row 107', 'row 207') ORDER BY n"
+    assert remote.rows(query) == [(7,), (207,)]
+    assert operators(remote) == ["Result", "Remote"]
+
+
+def test_a_join_that_outgrows_the_executors_memory_runs_again_sorted(home, stack, local):
+    session = session_on(home, stack, start_cluster(home, stack, MOULIN_QUERY_MEMORY="16MiB"))
+    local.run("CREATE OR REPLACE TABLE wide AS SELECT n, RPAD(n, 400) text FROM big WHERE n <= 60000")
+    query = "SELECT COUNT(*) FROM wide a JOIN wide b ON a.n = b.n AND LEFT(a.text || b.text, 1) < '4'"
+    assert session.value(query) == local.value(query)
+    assert operators(session).count("Remote") == 2
+
+
 def test_policies_hold_and_a_secure_view_quotes_no_value_from_any_stage(home, remote):
     remote.run(
         "CREATE OR REPLACE TABLE guarded CLONE big",
@@ -191,12 +228,14 @@ def test_policies_hold_and_a_secure_view_quotes_no_value_from_any_stage(home, re
         "ALTER TABLE guarded ADD ROW ACCESS POLICY even ON (k)",
         "ALTER TABLE guarded MODIFY COLUMN text SET MASKING POLICY stars",
         "CREATE OR REPLACE SECURE VIEW failing AS SELECT k, SUM(text::INT) total FROM big GROUP BY k",
+        """CREATE OR REPLACE SECURE VIEW crossed AS SELECT SUM(a.x + b.n) total
+           FROM (SELECT MAX(text)::INT x FROM big) a, big b""",
         "CREATE ROLE IF NOT EXISTS reader",
         "GRANT ROLE reader TO USER admin",
         "GRANT USAGE ON DATABASE d TO ROLE reader",
         "GRANT USAGE ON SCHEMA public TO ROLE reader",
         "GRANT SELECT ON guarded TO ROLE reader",
-        "GRANT SELECT ON VIEW failing TO ROLE reader",
+        "GRANT SELECT ON ALL VIEWS IN SCHEMA public TO ROLE reader",
         f"GRANT USAGE ON WAREHOUSE {remote.value('SELECT CURRENT_WAREHOUSE()')} TO ROLE reader",
         "USE ROLE reader",
         "USE SECONDARY ROLES NONE",
@@ -205,7 +244,8 @@ def test_policies_hold_and_a_secure_view_quotes_no_value_from_any_stage(home, re
         (k, "ro*") for k in (0, 2, 4, 6)
     ]
     assert "Remote" in operators(remote)
-    assert remote.error("SELECT * FROM failing").raw_msg == "Error in secure object"
+    for view in "failing", "crossed":
+        assert remote.error(f"SELECT * FROM {view}").raw_msg == "Error in secure object"
 
 
 def test_only_an_administrator_names_clusters(steady, local):
@@ -306,6 +346,35 @@ def test_a_job_survives_a_cut_that_loses_its_executors_reports(home, stack, loca
             time.sleep(4)
             relay.up()
             assert running.result() == local.rows(STAGED)
+
+
+def test_a_job_that_a_restarted_scheduler_has_forgotten_leaves_no_files(home, stack, local):
+    cluster = start_cluster(home, stack, executors=1)
+    [executor], session = cluster.executors, session_on(home, stack, cluster)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(session.error, ENDLESS)
+        eventually(lambda: bool(cluster.files_of(executor)), True)
+        cluster.scheduler.kill()
+        running.result()
+    cluster.start_scheduler(cluster.address)
+    eventually(lambda: cluster.files_of(executor), [])
+
+
+def test_the_job_of_a_killed_server_ends(start_server, stack):
+    server = start_server(SERVER_ENVIRONMENT)
+    with server.connect() as admin:
+        admin.run(
+            "CREATE DATABASE d",
+            "CREATE TABLE big AS SELECT SEQ4() n, 'row' text FROM TABLE(GENERATOR(ROWCOUNT => 220000))",
+        )
+    cluster = start_cluster(server, stack, executors=1)
+    [executor], session = cluster.executors, server.connect(database="d", schema="public")
+    session.run(f"CREATE WAREHOUSE far CLUSTERS = ('{cluster.address}') MIN_REMOTE_SCAN = 0")
+    session.connection.cursor().execute_async(ENDLESS)
+    eventually(lambda: bool(cluster.files_of(executor)), True)
+    server.kill()
+    eventually(lambda: "no server waits" in cluster.scheduler.log(), True, 60)
+    eventually(lambda: cluster.files_of(executor), [])
 
 
 def test_a_warehouse_uses_whichever_of_its_clusters_is_up(home, stack, local):

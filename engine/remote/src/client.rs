@@ -24,7 +24,7 @@ use tonic::transport::Channel;
 use uuid::Uuid;
 
 use crate::fault::{self, trouble, with_causes};
-use crate::oversight::Load;
+use crate::oversight::{AWAITING_INTERVAL, Load, note_awaited};
 use crate::settings::{MESSAGE_BYTES_MAX, RETRY_WAIT_MS, securing};
 use crate::{Identity, Job};
 
@@ -39,7 +39,10 @@ pub(crate) fn scheduler_client(channel: Channel) -> SchedulerGrpcClient<Channel>
     client.max_encoding_message_size(MESSAGE_BYTES_MAX).max_decoding_message_size(MESSAGE_BYTES_MAX)
 }
 
-async fn job_status(scheduler: &mut SchedulerGrpcClient<Channel>, job: &str) -> Result<Option<Status>> {
+pub(crate) async fn job_status(
+    scheduler: &mut SchedulerGrpcClient<Channel>,
+    job: &str,
+) -> Result<Option<Status>> {
     let answer = scheduler.get_job_status(GetJobStatusParams { job_id: job.to_owned() }).await;
     Ok(answer.map_err(|error| trouble(with_causes(&error)))?.into_inner().status.and_then(|job| job.status))
 }
@@ -77,8 +80,7 @@ impl Clusters {
             let causes: Vec<_> = answers.into_iter().filter_map(Result::err).collect();
             return Err(Error::io("reach a cluster of the warehouse", causes.join("; ")));
         };
-        let scheduler = scheduler_client(channel.clone());
-        Ok(Cluster { threads: load.threads, identity: self.identity.clone(), scheduler })
+        Ok(Cluster { threads: load.threads, identity: self.identity.clone(), scheduler: channel.clone() })
     }
 }
 
@@ -87,7 +89,7 @@ pub struct Cluster {
     /// Of all its executors.
     pub threads: usize,
     identity: Identity,
-    scheduler: SchedulerGrpcClient<Channel>,
+    scheduler: Channel,
 }
 
 /// Dropping it stops the job, and deletes its files.
@@ -125,8 +127,12 @@ impl Cluster {
             ExecuteQueryParams { query: Some(Query::PhysicalPlan(plan)), settings, session_id, operation_id };
         // In a task of its own, so that a query that is cancelled meanwhile still stops its job.
         let mut submission = tokio::spawn(cluster.submit(query)).await.map_err(Error::internal)??;
-        let started = Instant::now();
+        let (started, mut noted) = (Instant::now(), Instant::now());
         let outcome = loop {
+            if noted.elapsed() > AWAITING_INTERVAL {
+                noted = Instant::now();
+                note_awaited(self.scheduler.clone(), &submission.job_id).await;
+            }
             match job_status(&mut submission.scheduler, &submission.job_id).await? {
                 Some(Status::Successful(done)) => break Ok(done.partition_location),
                 Some(Status::Failed(failure)) => break Err(fault::receive(&failure.error)),
@@ -142,7 +148,7 @@ impl Cluster {
     }
 
     async fn submit(self, query: ExecuteQueryParams) -> Result<Submission> {
-        let (mut scheduler, mut request) = (self.scheduler, tonic::Request::new(query));
+        let (mut scheduler, mut request) = (scheduler_client(self.scheduler), tonic::Request::new(query));
         request.metadata_mut().insert(BALLISTA_VERSION_HEADER, MetadataValue::from_static(BALLISTA_VERSION));
         let answer = scheduler.execute_query(request).await.map_err(|error| trouble(with_causes(&error)))?;
         match answer.into_inner().result {

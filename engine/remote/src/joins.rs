@@ -68,6 +68,8 @@ pub(crate) fn settle(plan: Plan) -> Result<Plan> {
         let [mut left, right] = [0, 1].map(|side| Arc::clone(node.children()[side]));
         if mode == Some(PartitionMode::CollectLeft) {
             left = for_broadcast(left)?;
+        } else if mode.is_none() && node.properties().output_partitioning().partition_count() > 1 {
+            left = computed_once(left);
         }
         let right = Arc::new(StatedSize { input: right, is_broadcast: false });
         replace_children_if_necessary(node, vec![left, right]).map(Transformed::yes)
@@ -83,6 +85,15 @@ fn for_broadcast(input: Plan) -> Result<Plan> {
     }
     let streams = stated(Arc::clone(input.children()[0]));
     replace_children_if_necessary(input, vec![streams])
+}
+
+/// Each task of a join without keys would compute the left side for itself, and get other rows, as under LIMIT or among
+/// ties. A merge of streams ends a stage, even if there is only one.
+fn computed_once(input: Plan) -> Plan {
+    if input.is::<CoalescePartitionsExec>() && input.fetch().is_none() {
+        return input;
+    }
+    Arc::new(CoalescePartitionsExec::new(Arc::new(StatedSize { input, is_broadcast: false })))
 }
 
 /// Passes rows through.

@@ -1,5 +1,5 @@
 //! What Ballista's own protocol lacks: how busy a cluster is, whether a task is still wanted, and an end to a job that
-//! nobody works on.
+//! nobody works on or waits for.
 //!
 //! An executor reports each task once, and a scheduler hands each out once. So a poll that fails can leave a job waiting
 //! for ever.
@@ -25,6 +25,9 @@ use crate::fault::with_causes;
 /// A busy executor reports every five seconds.
 pub(crate) const EXECUTOR_SILENCE_SECONDS: u64 = 9;
 const STALL: Duration = Duration::from_secs(15);
+/// How often a server says that it still waits for its job.
+pub(crate) const AWAITING_INTERVAL: Duration = Duration::from_secs(5);
+const SERVER_SILENCE: Duration = Duration::from_secs(30);
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -38,15 +41,18 @@ pub(crate) struct Overseer {
     scheduler: Scheduler,
     /// When each running job last gave a sign of life.
     signs: Arc<Mutex<HashMap<JobId, (Instant, Progress)>>>,
+    /// When each running job's server last did.
+    awaited: Arc<Mutex<HashMap<JobId, Instant>>>,
 }
 
 impl Overseer {
     pub fn of(scheduler: Scheduler) -> Self {
-        Self { scheduler, signs: Arc::default() }
+        Self { scheduler, signs: Arc::default(), awaited: Arc::default() }
     }
 
     pub fn routes(&self) -> Router {
         let routes = Router::new().route("/moulin/load", get(Self::load));
+        let routes = routes.route("/moulin/awaited/{job}", get(Self::awaited));
         routes.route("/moulin/jobs/{job}", get(Self::job)).with_state(self.clone())
     }
 
@@ -73,12 +79,17 @@ impl Overseer {
         )]
     }
 
-    /// Their servers then run them again.
+    async fn awaited(State(overseer): State<Self>, Path(job): Path<String>) {
+        overseer.awaited.lock().insert(JobId::from(job), Instant::now());
+    }
+
+    /// Their servers, if they live, then run them again.
     pub async fn end_stalled_jobs(&self) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let running = self.scheduler.state.task_manager.get_running_job_cache();
             self.signs.lock().retain(|job, _| running.contains_key(job));
+            self.awaited.lock().retain(|job, _| running.contains_key(job));
             for (job, cached) in running.iter() {
                 let graph = cached.execution_graph.read().await;
                 let mut out: Vec<_> =
@@ -89,10 +100,18 @@ impl Overseer {
                 drop(graph);
                 if self.is_stalled(job, progress, awaits_threads) {
                     tracing::warn!("ending job {job}, which no executor works on");
-                    _ = self.scheduler.cancel_job(job.clone()).await;
+                } else if self.is_abandoned(job) {
+                    tracing::warn!("ending job {job}, which no server waits for");
+                } else {
+                    continue;
                 }
+                _ = self.scheduler.cancel_job(job.clone()).await;
             }
         }
+    }
+
+    fn is_abandoned(&self, job: &JobId) -> bool {
+        self.awaited.lock().entry(job.clone()).or_insert_with(Instant::now).elapsed() > SERVER_SILENCE
     }
 
     fn is_stalled(&self, job: &JobId, progress: Progress, awaits_threads: bool) -> bool {
@@ -129,6 +148,10 @@ pub(crate) async fn is_wanted(scheduler: Channel, job: &str) -> Result<bool, Str
         .await?
         .get("wanted")
         .is_some_and(|wanted| wanted == "true"))
+}
+
+pub(crate) async fn note_awaited(scheduler: Channel, job: &str) {
+    _ = ask(scheduler, &format!("/moulin/awaited/{job}")).await;
 }
 
 pub(crate) struct Load {

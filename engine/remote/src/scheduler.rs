@@ -19,10 +19,8 @@ use crate::Identity;
 use crate::codec::Codec;
 use crate::fault::with_causes;
 use crate::oversight::{EXECUTOR_SILENCE_SECONDS, Overseer, Scheduler};
-use crate::settings::{self, MESSAGE_BYTES_MAX};
+use crate::settings::{self, MESSAGE_BYTES_MAX, RESULT_KEPT};
 
-/// How long a result waits for a server that may have died. A living one has it deleted at once.
-const RESULT_KEPT_SECONDS: u64 = 6 * 3600;
 const STATUS_KEPT_SECONDS: u64 = 60;
 
 /// Returns only if it fails.
@@ -36,7 +34,7 @@ pub async fn serve_scheduler(
         executor_timeout_seconds: EXECUTOR_SILENCE_SECONDS,
         no_executors_grace_period_seconds: EXECUTOR_SILENCE_SECONDS,
         expire_dead_executor_interval_seconds: 1,
-        finished_job_data_clean_up_interval_seconds: RESULT_KEPT_SECONDS,
+        finished_job_data_clean_up_interval_seconds: RESULT_KEPT.as_secs(),
         finished_job_state_clean_up_interval_seconds: STATUS_KEPT_SECONDS,
         override_physical_codec: Some(Codec::around(codec)),
         override_create_grpc_client_endpoint: Some(settings::securing(identity)),

@@ -1,6 +1,7 @@
 //! The settings under which plans are made for a cluster, cut into stages, and run.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ballista_core::config::{BALLISTA_BROADCAST_JOIN_THRESHOLD_BYTES, BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS};
 use ballista_core::extension::{EndpointOverrideFn, SessionConfigExt};
@@ -12,6 +13,8 @@ use crate::joins::{BROADCAST_BYTES, ShuffleOuterJoins};
 
 pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 30;
 pub(crate) const RETRY_WAIT_MS: u64 = 200;
+/// How long a result waits for a server that may have died. A living one has it deleted at once.
+pub(crate) const RESULT_KEPT: Duration = Duration::from_secs(6 * 3600);
 /// A join's table of fewer rows is sent to every executor, which spares shuffling the other side.
 const BROADCAST_ROWS_MAX: usize = 1 << 20;
 

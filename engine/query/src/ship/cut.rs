@@ -117,7 +117,7 @@ fn for_executors(node: &Plan, concealing: Option<&Shield>) -> Result<Plan> {
 }
 
 fn is_broadcast_side(node: &Plan, place: usize, input: &Plan) -> bool {
-    node.name() == "HashJoinExec"
+    matches!(node.name(), "HashJoinExec" | "CrossJoinExec" | "NestedLoopJoinExec")
         && place == 0
         && input.properties().output_partitioning().partition_count() == 1
 }

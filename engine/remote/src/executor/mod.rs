@@ -1,5 +1,6 @@
 //! A cluster's executor: it asks the scheduler for tasks, and serves their output to its peers and to servers.
 
+mod leftovers;
 mod task;
 
 use std::path::PathBuf;
@@ -135,6 +136,7 @@ impl Executor {
             ended = serving => ended.map_err(|error| Error::io("serve as an executor", with_causes(&error))),
             ended = working => ended.map_err(|error| Error::io("ask the scheduler for tasks", error)),
             () = reporting => Ok(()),
+            () = tasks.leftovers.sweep(&self.shuffle_dir, channel.clone()) => Ok(()),
             () = pace(&poll_now, &tasks) => Ok(()),
         }
     }

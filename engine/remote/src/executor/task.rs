@@ -20,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 
 use super::Workplace;
+use super::leftovers::Leftovers;
 use crate::fault::{self, trouble};
 use crate::oversight::is_wanted;
 
@@ -29,11 +30,12 @@ pub(super) struct Tasks {
     workplace: Arc<dyn Workplace>,
     scheduler: Channel,
     ended: Arc<AtomicU64>,
+    pub leftovers: Arc<Leftovers>,
 }
 
 impl Tasks {
     pub fn new(workplace: Arc<dyn Workplace>, scheduler: Channel) -> Self {
-        Self { workplace, scheduler, ended: Arc::default() }
+        Self { workplace, scheduler, ended: Arc::default(), leftovers: Arc::default() }
     }
 
     pub fn ended(&self) -> u64 {
@@ -56,10 +58,12 @@ impl ExecutionEngine for Tasks {
         let watching = stop_with_job(self.scheduler.clone(), job.to_string(), stop.clone());
         let plan = self.workplace.stoppable(plan, &stop)?;
         Ok(Arc::new(Task {
+            job: job.to_string(),
             stage: DefaultExecutionEngine::new()
                 .create_query_stage_exec(job, stage, task, outputs, plan, dir, config)?,
             workplace: Arc::clone(&self.workplace),
             ended: Arc::clone(&self.ended),
+            leftovers: Arc::clone(&self.leftovers),
             stop,
             // Not on the tasks' threads, which may all be busy.
             _watching: AbortOnDropHandle::new(tokio::spawn(watching)),
@@ -78,9 +82,11 @@ async fn stop_with_job(scheduler: Channel, job: String, stop: CancellationToken)
 }
 
 struct Task {
+    job: String,
     stage: Arc<dyn QueryStageExecutor>,
     workplace: Arc<dyn Workplace>,
     ended: Arc<AtomicU64>,
+    leftovers: Arc<Leftovers>,
     stop: CancellationToken,
     _watching: AbortOnDropHandle<()>,
 }
@@ -108,6 +114,7 @@ impl QueryStageExecutor for Task {
             Err(trouble("an executor was lost"))
         };
         self.ended.fetch_add(1, Relaxed);
+        self.leftovers.note(&self.job);
         outcome.map_err(|error| fault::send(&error))
     }
 
