@@ -393,3 +393,37 @@ def test_a_warehouse_uses_whichever_of_its_clusters_is_up(home, stack, local):
             return error
 
     eventually(answer, expected)
+
+
+def test_streams_and_refreshes_give_the_local_result(remote, local):
+    query = "SELECT k, MAX(text) AS most FROM few GROUP BY k"
+    warehouse = remote.value("SELECT CURRENT_WAREHOUSE()")
+    remote.run(
+        "CREATE TABLE few AS SELECT n, k, text FROM big WHERE n BETWEEN 1 AND 50",
+        "CREATE STREAM changed ON TABLE few",
+        f"CREATE DYNAMIC TABLE maxima TARGET_LAG = DOWNSTREAM WAREHOUSE = {warehouse} AS {query}",
+        "UPDATE few SET text = IFF(n = 1, text, 'zero') WHERE n < 5",
+        "ALTER DYNAMIC TABLE maxima REFRESH",
+    )
+    assert sorted(local.rows("SELECT * FROM maxima")) == sorted(local.rows(query))
+    changes = remote.rows("SELECT * FROM changed ORDER BY ALL")
+    assert operators(remote) == ["Result", "Remote"]
+    assert [row[0] for row in changes] == [2, 2, 4, 4]
+    assert changes == local.rows("SELECT * FROM changed ORDER BY ALL")
+
+
+def test_executors_read_tables_from_a_bucket(start_server, stack, minio):
+    store = minio.bucket().store_settings()
+    server = start_server(SERVER_ENVIRONMENT | store)
+    cluster = stack.enter_context(closing(Cluster(server.binary, server.data_dir.parent, [], store)))
+    cluster.add_executor()
+    with server.connect() as admin:
+        admin.run(
+            "CREATE DATABASE d",
+            """CREATE TABLE t AS SELECT n, SQRT(n) root
+               FROM (SELECT ROW_NUMBER() OVER (ORDER BY 1) n FROM TABLE(GENERATOR(ROWCOUNT => 50000)))""",
+        )
+    session = session_on(server, stack, cluster)
+    assert session.value("SELECT SUM(n) FROM t WHERE root > 0") == 50000 * 50001 // 2
+    assert operators(session) == ["Result", "Remote"]
+    assert any(cluster.scratch.glob("*/cache/*"))

@@ -74,7 +74,8 @@ impl Binder<'_> {
             if self.ctes[outer_ctes..].iter().any(|(other, _)| *other == name) {
                 return Err(Error::invalid(format!("duplicate alias '{name}'")));
             }
-            if bound.relation.is_volatile() && super::recursion::reads(whole, &name) > 1 {
+            let may_differ = bound.relation.is_volatile() || bound.relation.picks_few_rows();
+            if may_differ && super::recursion::reads(whole, &name) > 1 {
                 bound.relation = Relation::Shared(Rc::new(bound.relation));
             }
             self.ctes.push((name, bound));

@@ -351,6 +351,20 @@ impl Relation {
         }
     }
 
+    /// Whether it ends in a LIMIT, which may pick other rows when it is run again, of few enough to hold.
+    pub fn picks_few_rows(&self) -> bool {
+        const ROWS_MAX: i64 = 1_000_000;
+        match self {
+            Self::Limit { fetch, .. } => fetch.is_some_and(|rows| rows <= ROWS_MAX),
+            Self::Extend { input, .. }
+            | Self::Keep { input, .. }
+            | Self::Project { input, .. }
+            | Self::Filter { input, .. }
+            | Self::Sort { input, .. } => input.picks_few_rows(),
+            _ => false,
+        }
+    }
+
     /// Whether the rows change with each round of a recursion around them.
     pub fn reads_previous_round(&self) -> bool {
         match self {
