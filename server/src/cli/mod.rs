@@ -69,7 +69,7 @@ enum Command {
     #[command(after_help = status::EXAMPLES)]
     Status(status::Arguments),
     /// Run a process of a remote warehouse
-    #[command(subcommand, after_help = warehouse::EXAMPLES)]
+    #[command(subcommand, flatten_help = true, after_help = warehouse::EXAMPLES)]
     Warehouse(warehouse::Process),
     /// Verify the catalog against the files and their checksums
     #[command(after_help = folder::CHECK_EXAMPLES)]
