@@ -31,6 +31,7 @@ def rows(client):
     ("query", "reason"),
     [
         ("SELECT k FROM t ORDER BY k LIMIT 2", "LIMIT"),
+        ("WITH c AS (SELECT k FROM t ORDER BY k LIMIT 2) SELECT a.k FROM c a JOIN c b USING (k)", "LIMIT"),
         ("SELECT k, SUM(k) OVER () AS total FROM t", "without PARTITION BY"),
         ("SELECT k FROM t WHERE k > 0 OR RANDOM() = 0", "new value each time"),
         ("SELECT k FROM t WHERE k < YEAR(CURRENT_DATE())", "current time"),

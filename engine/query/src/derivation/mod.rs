@@ -159,6 +159,7 @@ fn why_untrackable(operator: &Relation, read: &HashSet<ColumnId>) -> Option<&'st
         Relation::Limit { .. } => Some("has LIMIT, or asks whether an uncorrelated subquery has rows"),
         Relation::Recursive { .. } | Relation::PreviousRound { .. } => Some("is recursive"),
         Relation::Sequence { .. } => Some("reads a GENERATOR"),
+        Relation::Shared(rows) if rows.picks_few_rows() => Some("has LIMIT"),
         Relation::Shared(_) | Relation::Number { .. } => {
             Some("has a correlated subquery that is no plain join")
         }
