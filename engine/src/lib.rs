@@ -22,6 +22,7 @@ mod in_order;
 mod job;
 mod journal;
 mod layout;
+mod listing;
 mod maintenance;
 mod names;
 mod notifier;

@@ -17,6 +17,13 @@ HOST = "127.0.0.1"
 WAIT_SECONDS = 60
 
 
+def first_line(process: subprocess.Popen[str]) -> str:
+    """Empty if the process ends without one, and "nothing" if none comes in time."""
+    output = process.stdout
+    assert output is not None
+    return output.readline() if select.select([output], [], [], WAIT_SECONDS)[0] else "nothing"
+
+
 def built_binary(profile: str) -> Path:
     """Where `cargo build`, run in the repository, leaves the binary."""
     return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / profile / "moulin"
@@ -86,9 +93,7 @@ class Server:
                 stderr=log,
                 text=True,
             )
-        output = self._process.stdout
-        assert output is not None
-        line = output.readline() if select.select([output], [], [], WAIT_SECONDS)[0] else "nothing"
+        line = first_line(self._process)
         if not line:
             raise ServerExited(f"exit status {self.wait()}\n{self.log()}")
         listening = re.fullmatch(rf"Moulin is listening on (https?)://{HOST}:(\d+)\n", line)

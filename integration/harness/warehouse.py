@@ -2,12 +2,11 @@
 
 import os
 import re
-import select
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness.server import HOST, WAIT_SECONDS
+from harness.server import HOST, first_line
 from harness.waiting import eventually
 
 WORKER_SECRET = "a secret for the integration tests"
@@ -29,9 +28,7 @@ class Process:
                 stderr=log,
                 text=True,
             )
-        output = self.process.stdout
-        assert output is not None
-        line = output.readline() if select.select([output], [], [], WAIT_SECONDS)[0] else "nothing"
+        line = first_line(self.process)
         listening = re.fullmatch(r"The \w+ is listening on (\S+)\n", line)
         if not listening:
             self.kill()

@@ -236,7 +236,7 @@ impl Error {
 
     /// This error without its message, which may quote a definition or a value that the reader may not see.
     pub fn concealed(self) -> Self {
-        if self.is_transient() || matches!(self.code, ErrorCode::Cancelled | ErrorCode::Timeout) {
+        if self.is_interruption() {
             return self;
         }
         Self::new(self.code, "Error in secure object")
@@ -248,6 +248,11 @@ impl Error {
 
     pub fn message(&self) -> &str {
         &self.message
+    }
+
+    /// Whether something outside the work stopped it, so that neither its rows nor its plan are to blame.
+    pub fn is_interruption(&self) -> bool {
+        self.is_transient() || matches!(self.code, ErrorCode::Cancelled | ErrorCode::Timeout)
     }
 
     /// Whether the same work may succeed if tried again. Such an error says nothing about the input.

@@ -1,12 +1,9 @@
 //! Carries our errors through DataFusion with their codes intact.
 
 use datafusion::error::DataFusionError;
+pub(crate) use moulin_remote::into_datafusion;
 use moulin_remote::{cluster_trouble, root_of};
 use moulin_types::{Error, ErrorCode};
-
-pub(crate) fn into_datafusion(error: Error) -> DataFusionError {
-    DataFusionError::External(Box::new(error))
-}
 
 /// Running out of memory says nothing of the rows, and may make the query try another plan.
 pub(crate) fn concealed(error: DataFusionError) -> DataFusionError {

@@ -53,6 +53,6 @@ pub fn cluster_trouble(root: &DataFusionError) -> Option<Error> {
     of_ballista(root).map(trouble)
 }
 
-pub(crate) fn external(error: Error) -> DataFusionError {
+pub fn into_datafusion(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }

@@ -16,7 +16,7 @@ mod settings;
 
 pub use client::{Cluster, Clusters};
 pub use executor::{Executor, Workplace};
-pub use fault::{cluster_trouble, root_of};
+pub use fault::{cluster_trouble, into_datafusion, root_of};
 pub use identity::Identity;
 pub use job::{Job, distributes};
 pub use scheduler::serve_scheduler;

@@ -16,7 +16,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use moulin_types::Error;
 
 use crate::client::Submission;
-use crate::fault::{external, trouble};
+use crate::fault::{into_datafusion, trouble};
 use crate::{Cluster, Job};
 
 impl Cluster {
@@ -99,7 +99,7 @@ impl ExecutionPlan for RemoteExec {
                 async move { Ok::<_, Error>(cluster.fetch(output).await?.map_err(trouble)) }
             })
         });
-        let batches = outputs.try_flatten_stream().try_flatten().map_err(external).map(move |batch| {
+        let batches = outputs.try_flatten_stream().try_flatten().map_err(into_datafusion).map(move |batch| {
             let batch: RecordBatch = batch?;
             metrics.record_output(batch.num_rows());
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

@@ -93,8 +93,7 @@ fn take_properties(
     if kind == ObjectKind::DynamicTable {
         properties.schedule = Schedule::default();
         context.store().read(|reader| properties.schedule.set(context, reader, options))?;
-        let mode = |text: &str| MODES.into_iter().find(|mode| mode.eq_ignore_ascii_case(text));
-        properties.mode = options.take_with("REFRESH_MODE", mode)?.unwrap_or(AUTO).to_owned();
+        properties.mode = options.take_choice("REFRESH_MODE", &MODES)?.unwrap_or(AUTO).to_owned();
         let starts_empty = options.take_with("INITIALIZE", |text| match text.to_uppercase().as_str() {
             "ON_CREATE" => Some(false),
             "ON_SCHEDULE" => Some(true),

@@ -8,11 +8,12 @@ use moulin_query::{Arguments, Table};
 use moulin_sql::mask_secrets;
 use moulin_storage::derived::{Refresh, RefreshEnd};
 use moulin_storage::{Object, ObjectId, ObjectKind, Privilege, Reader};
-use moulin_types::{ErrorCode, ObjectName, Result, Rows, SqlType, TypedValue, Value, json};
+use moulin_types::{ErrorCode, ObjectName, Result, SqlType, TypedValue, Value, json};
 use serde_json::json;
 
 use super::Derived;
-use super::show::{COUNT, Column, TEXT, TIME, explain, heading, row};
+use super::show::{COUNT, TEXT, TIME, explain};
+use crate::listing::{self, Column};
 use crate::{Call, Engine, StatementContext, SystemSchema};
 
 const OF_TABLES: &str = "DYNAMIC_TABLE_REFRESH_HISTORY";
@@ -48,7 +49,7 @@ pub(crate) fn table_function(
 }
 
 fn table<T>(columns: &[Column<T>], entries: &[T]) -> Result<Table> {
-    Rows::new(&heading(columns), entries.iter().map(|entry| row(columns, entry))).map(Table::Rows)
+    listing::rows(columns, entries).map(Table::Rows)
 }
 
 fn variant(value: serde_json::Value) -> Value {
@@ -71,8 +72,11 @@ fn refreshes(
     let (sees_all, mut known) =
         (context.may_in_account(reader, Privilege::MonitorExecution)?, HashMap::new());
     let mut shown = |refresh: &Refresh| {
-        if !is_wanted(refresh) || sees_all {
-            return Ok(is_wanted(refresh));
+        if !is_wanted(refresh) {
+            return Ok(false);
+        }
+        if sees_all {
+            return Ok(true);
         }
         let seen = match known.get(&refresh.table) {
             Some(seen) => *seen,

@@ -9,22 +9,14 @@ use moulin_types::{ObjectName, OptionValue, Result, SqlType, Value};
 use super::definition::{INITIALIZATION_WAREHOUSE, SCHEDULER, TARGET_LAG, WAREHOUSE};
 use super::{Derived, DerivedProperties};
 use crate::health::duration;
+use crate::listing::{Column, heading, row};
 use crate::policy::Attached;
 use crate::system::{column_clauses, retention_options};
 use crate::{Outcome, StatementContext, TableProperties, comment_clause, options_clause};
 
-pub(super) type Column<T> = (&'static str, SqlType, fn(&T) -> Value);
 pub(super) const TEXT: SqlType = SqlType::TEXT;
 pub(super) const TIME: SqlType = SqlType::TIMESTAMP_LTZ;
 pub(super) const COUNT: SqlType = SqlType::INTEGER;
-
-pub(super) fn heading<T>(columns: &[Column<T>]) -> Vec<(&'static str, SqlType)> {
-    columns.iter().map(|(name, sql_type, _)| (*name, *sql_type)).collect()
-}
-
-pub(super) fn row<T>(columns: &[Column<T>], entry: &T) -> Vec<Value> {
-    columns.iter().map(|(.., value)| value(entry)).collect()
-}
 
 struct Entry {
     derived: Derived,

@@ -191,8 +191,7 @@ impl Step {
 pub(super) fn upstream_failed(cause: &Error) -> Error {
     match cause.code() {
         ErrorCode::Cancelled => Error::cancelled(),
-        _ => Error::new(
-            ErrorCode::Invalid,
+        _ => Error::refusal(
             "A dynamic table upstream could not be refreshed. DYNAMIC_TABLE_REFRESH_HISTORY has its error.",
         ),
     }

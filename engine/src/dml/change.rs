@@ -7,7 +7,7 @@ use arrow::datatypes::Int64Type;
 use moulin_query::RowsPlan;
 use moulin_sql::ast::Expr;
 use moulin_sql::{Change, ChangeClause, ChangeVerb, RowAction};
-use moulin_storage::{Addresses, Deletion, Partition, Privilege, RowChanges, TableSnapshot};
+use moulin_storage::{Addresses, Deletion, Privilege, RowChanges, TableSnapshot};
 use moulin_types::cast::{CastMode, cast_value};
 use moulin_types::{Error, ErrorCode, Result, SqlType, Value, excerpt};
 
@@ -30,7 +30,7 @@ pub(crate) fn change(context: &StatementContext, change: &Change) -> Result<Outc
         && change.condition.is_none()
         && !is_protected
     {
-        let deleted = snapshot.partitions.iter().map(Partition::live_rows).sum();
+        let deleted = snapshot.live_rows();
         context.write(vec![Write::replacing(snapshot, Vec::new())])?;
         return counts(StatementKind::Delete, [("rows deleted", deleted)]);
     }

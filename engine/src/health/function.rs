@@ -4,12 +4,12 @@ use moulin_query::Arguments;
 use moulin_types::{ObjectName, Result, Rows, SqlType, Value, json};
 
 use super::{LAG_SECONDS_MAX, Node, Status, Survey};
-use crate::{Call, Extension, StatementContext};
+use crate::{Call, Extension, StatementContext, listing};
 
 const NAME: &str = "PIPELINE_STATUS";
 const LAG_PARAMETER: &str = "MAX_LAG_SECONDS";
 
-type Column = (&'static str, SqlType, fn(&Status) -> Value);
+type Column = listing::Column<Status>;
 
 const COLUMNS: [Column; 17] = [
     ("KIND", SqlType::TEXT, |row| row.subject.name().into()),
@@ -50,7 +50,6 @@ impl Extension for Function {
         let [lag] = arguments.assign(NAME, [LAG_PARAMETER])?;
         let lag = call.count(LAG_PARAMETER, lag, 0..=u32::MAX.into())?.unwrap_or(LAG_SECONDS_MAX);
         let statuses = Survey::new(context, lag, true)?.take()?;
-        let rows = statuses.iter().map(|status| COLUMNS.iter().map(|(.., value)| value(status)).collect());
-        Rows::new(&COLUMNS.map(|(name, sql_type, _)| (name, sql_type)), rows).map(Some)
+        listing::rows(&COLUMNS, &statuses).map(Some)
     }
 }

@@ -11,9 +11,9 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::{Journal, unknown_statement};
-use crate::{Call, StatementContext};
+use crate::{Call, StatementContext, listing};
 
-type Column = (&'static str, SqlType, fn(&QueryRecord) -> Value);
+type Column = listing::Column<QueryRecord>;
 
 const HISTORY: &[Column] = &[
     ("QUERY_ID", SqlType::TEXT, |query| query.id.to_string().into()),
@@ -83,8 +83,7 @@ fn changed(query: &QueryRecord, how: &str) -> Value {
 }
 
 fn history_rows(columns: &[Column], queries: &[Arc<QueryRecord>]) -> Result<Rows> {
-    let header: Vec<_> = columns.iter().map(|(name, sql_type, _)| (*name, *sql_type)).collect();
-    Rows::new(&header, queries.iter().map(|query| columns.iter().map(|(.., value)| value(query)).collect()))
+    listing::rows(columns, queries.iter().map(Arc::as_ref))
 }
 
 /// `None` if the function is not about statements.

@@ -4,14 +4,14 @@ use jiff::{SignedDuration, Timestamp};
 use moulin_query::{Arguments, Table};
 use moulin_storage::layout::{HourlyWork, Service};
 use moulin_storage::{ObjectKind, Privilege, Reader};
-use moulin_types::{Error, ObjectName, Result, Rows, SqlType, TypedValue, Value};
+use moulin_types::{Error, ObjectName, Result, SqlType, TypedValue, Value};
 
-use crate::{Call, Engine, StatementContext, SystemSchema, ViewScope};
+use crate::{Call, Engine, StatementContext, SystemSchema, ViewScope, listing};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 const DEFAULT_SPAN: SignedDuration = SignedDuration::from_hours(12);
 
-type Column = (&'static str, SqlType, fn(&HourlyWork) -> Value);
+type Column = listing::Column<HourlyWork>;
 
 const TIMES: [Column; 2] = [
     ("START_TIME", SqlType::TIMESTAMP_LTZ, |hour| hour.start.into()),
@@ -49,10 +49,7 @@ const INDEX: [Column; 5] = [
 ];
 
 fn table(columns: &[&[Column]], hours: &[HourlyWork]) -> Result<Table> {
-    let columns = columns.concat();
-    let header: Vec<_> = columns.iter().map(|(name, sql_type, _)| (*name, *sql_type)).collect();
-    Rows::new(&header, hours.iter().map(|hour| columns.iter().map(|(.., value)| value(hour)).collect()))
-        .map(Table::Rows)
+    listing::rows(&columns.concat(), hours).map(Table::Rows)
 }
 
 pub(crate) fn register_views(engine: &Engine) {

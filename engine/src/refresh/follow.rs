@@ -6,7 +6,7 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::Int64Type;
 use moulin_query::{Action, Method, Planner, Step};
-use moulin_storage::{Deletion, Partition, RowChanges, TableSnapshot};
+use moulin_storage::{Deletion, RowChanges, TableSnapshot};
 use moulin_types::{Error, ErrorCode, Result, Rows, SqlType};
 
 use super::digest::{Digest, digests};
@@ -42,7 +42,7 @@ impl<'a> Follower<'a> {
             match self.incrementally(step, sources, before) {
                 // The changes were too many, or failed in a way that the rows themselves may not: the difference of
                 // two sums can overflow where neither does.
-                Err(error) if !is_interruption(&error) => {
+                Err(error) if !error.is_interruption() => {
                     tracing::info!(code = ?error.code(), "a refresh computes a step anew");
                 }
                 outcome => return outcome,
@@ -68,7 +68,7 @@ impl<'a> Follower<'a> {
 
     fn recompute(&mut self, step: &Step, sources: &Sources, before: &TableSnapshot) -> Result<RowChanges> {
         let plan = self.planner.all_rows(step, sources)?;
-        if !(1..=self.rows_max as u64).contains(&row_count(before)) {
+        if !(1..=self.rows_max as u64).contains(&before.live_rows()) {
             return Ok(RowChanges {
                 deleted: before.partitions.iter().cloned().map(Deletion::whole).collect(),
                 inserted: write_partitions(self.context, plan, &before.schema)?,
@@ -110,7 +110,7 @@ impl<'a> Follower<'a> {
             };
             match joined(&keys)? {
                 None => {}
-                Some(_) if row_count(before) * types.len() as u64 <= UNSEARCHED_VALUES_MAX => {
+                Some(_) if before.live_rows() * types.len() as u64 <= UNSEARCHED_VALUES_MAX => {
                     self.read_all(before, find)?
                 }
                 Some(keys) => {
@@ -209,15 +209,6 @@ impl<'a> Follower<'a> {
         }
         Ok(())
     }
-}
-
-/// Whether computing all rows would meet the same.
-fn is_interruption(error: &Error) -> bool {
-    error.is_transient() || matches!(error.code(), ErrorCode::Cancelled | ErrorCode::Timeout)
-}
-
-fn row_count(table: &TableSnapshot) -> u64 {
-    table.partitions.iter().map(Partition::live_rows).sum()
 }
 
 fn types_of(table: &TableSnapshot) -> Vec<SqlType> {

@@ -4,15 +4,15 @@ use jiff::SignedDuration;
 use moulin_query::Table;
 use moulin_storage::metering::HourlyUsage;
 use moulin_storage::{ObjectKind, Reader};
-use moulin_types::{Result, Rows, SqlType, Value};
+use moulin_types::{Result, SqlType, Value};
 
 use super::monitor;
-use crate::{Engine, SystemSchema, ViewScope};
+use crate::{Engine, SystemSchema, ViewScope, listing};
 
 pub(super) const CREDITS: SqlType = SqlType::Number { precision: 38, scale: 9 };
 const SECONDS: SqlType = SqlType::Number { precision: 38, scale: 6 };
 
-type Column = (&'static str, SqlType, fn(&HourlyUsage) -> Value);
+type Column = listing::Column<HourlyUsage>;
 
 const AMOUNTS: [Column; 6] = [
     ("START_TIME", SqlType::TIMESTAMP_LTZ, |hour| hour.start.into()),
@@ -62,8 +62,6 @@ fn history(scope: &ViewScope, names: &[Column], kind: Option<ObjectKind>) -> Res
         tracing::warn!(%error, "the latest use is missing from the metering history");
     }
     let (columns, hours) = ([names, &AMOUNTS].concat(), engine.store().read(Reader::compute_usage)?);
-    let header: Vec<_> = columns.iter().map(|(name, sql_type, _)| (*name, *sql_type)).collect();
     let wanted = hours.iter().filter(|hour| kind.is_none_or(|kind| kind == hour.kind));
-    Rows::new(&header, wanted.map(|hour| columns.iter().map(|(.., value)| value(hour)).collect()))
-        .map(Table::Rows)
+    listing::rows(&columns, wanted).map(Table::Rows)
 }

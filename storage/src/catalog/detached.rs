@@ -1,7 +1,5 @@
 //! Partitions for a process that has the files but no catalog.
 
-use std::sync::Arc;
-
 use moulin_types::{Error, Result};
 
 use super::table::Partition;
@@ -22,10 +20,6 @@ impl Store {
 impl Partition {
     /// Of a copy from [`Store::detach`].
     pub fn detached_data(&self) -> Result<PartitionData> {
-        let inline =
-            || self.uncommitted_bytes.as_ref().map(|bytes| bytes::Bytes::from_owner(Arc::clone(bytes)));
-        let data =
-            self.file_key.clone().map(PartitionData::File).or_else(|| inline().map(PartitionData::Inline));
-        data.ok_or_else(|| Error::internal("a partition came without its bytes"))
+        self.data(|| Err(Error::internal("a partition came without its bytes")))
     }
 }

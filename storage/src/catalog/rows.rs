@@ -161,7 +161,7 @@ fn batches(positions: RoaringBitmap, batch_rows: usize) -> impl Iterator<Item = 
 
 impl Partition {
     /// `inline` gives the bytes of a partition in the catalog.
-    fn data(&self, inline: impl FnOnce() -> Result<bytes::Bytes>) -> Result<PartitionData> {
+    pub(super) fn data(&self, inline: impl FnOnce() -> Result<bytes::Bytes>) -> Result<PartitionData> {
         Ok(match (&self.file_key, &self.uncommitted_bytes) {
             (Some(key), _) => PartitionData::File(key.clone()),
             (None, Some(bytes)) => PartitionData::Inline(bytes::Bytes::from_owner(Arc::clone(bytes))),

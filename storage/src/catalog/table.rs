@@ -158,6 +158,10 @@ impl TableSnapshot {
         schema.complete(partitions.iter_mut().map(|partition| &mut partition.stats));
         Self { table_id, schema, version, partitions }
     }
+
+    pub fn live_rows(&self) -> u64 {
+        self.partitions.iter().map(Partition::live_rows).sum()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

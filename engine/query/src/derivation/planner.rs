@@ -6,7 +6,7 @@ use std::rc::Rc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{SortOptions, sort_to_indices};
 use datafusion::logical_expr::Operator;
-use moulin_storage::{Partition, RowDelta, TableSnapshot};
+use moulin_storage::{RowDelta, TableSnapshot};
 use moulin_types::{Error, Result, Value};
 
 use super::merge;
@@ -148,8 +148,7 @@ impl Planner<'_> {
         let (plan, mut changes) = (self.plan(step, rows)?, 0);
         for source in step.sources() {
             let RowDelta { inserted, deleted } = span.delta(source)?;
-            changes +=
-                inserted.partitions.iter().chain(&deleted.partitions).map(Partition::live_rows).sum::<u64>();
+            changes += inserted.live_rows() + deleted.live_rows();
         }
         Ok(Some(if changes <= FEW_CHANGES_MAX { self.runtime.briefly(plan) } else { plan }))
     }

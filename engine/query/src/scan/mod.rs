@@ -114,7 +114,7 @@ impl TableScan {
     }
 
     pub fn row_count(&self) -> u64 {
-        self.snapshot.partitions.iter().map(Partition::live_rows).sum()
+        self.snapshot.live_rows()
     }
 
     pub fn reads_changes(&self) -> bool {
