@@ -1,9 +1,8 @@
 //! ALTER DYNAMIC TABLE and ALTER MATERIALIZED VIEW, and what a clone of either starts with.
 
-use jiff::Timestamp;
 use moulin_sql::{AlterDerived, DerivedAction, PropertyChange, TableAction};
 use moulin_storage::derived::{Contents, Pause, RefreshEnd, RefreshState, RefreshTrigger};
-use moulin_storage::{Object, ObjectId, ObjectKind, Privilege, Reader, Transaction};
+use moulin_storage::{Instant, Object, ObjectId, ObjectKind, Privilege, Reader, Transaction};
 use moulin_types::{Error, ObjectName, Options, Result, Rows, SqlType};
 use tokio::runtime::Handle;
 
@@ -171,11 +170,12 @@ pub(crate) fn start_clone(
     tx: &Transaction,
     original: ObjectId,
     clone: ObjectId,
-    time: Timestamp,
+    instant: Instant,
 ) -> Result<()> {
     let Some(clone) = tx.object(clone)? else { return Ok(()) };
-    let contents = tx.refresh_state(original)?.contents.map(|contents| Contents {
-        data_time: contents.data_time.min(time),
+    let contents = tx.refresh_state(original)?.contents;
+    let contents = contents.filter(|contents| contents.first_version <= instant.version).map(|contents| Contents {
+        data_time: contents.data_time.min(instant.time),
         version: tx.version(),
         shape: String::new(),
         ..contents

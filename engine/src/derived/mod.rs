@@ -28,7 +28,7 @@ pub use definition::DerivedProperties;
 pub use graph::{Graph, Node, Outline};
 pub(crate) use history::table_function;
 pub(crate) use pass::Passes;
-pub(crate) use read::{as_view, check_filled, hides_stored_rows, open};
+pub(crate) use read::{as_view, check_filled, check_filled_at, hides_stored_rows, open};
 pub(crate) use show::{explain, show};
 
 use crate::refresh::Progress;

@@ -55,6 +55,18 @@ pub(crate) fn check_filled(reader: &Reader, table: &Object) -> Result<()> {
     )))
 }
 
+/// The same for a version in the past.
+pub(crate) fn check_filled_at(reader: &Reader, table: &Object, version: u64) -> Result<()> {
+    check_filled(reader, table)?;
+    match reader.refresh_state(table.id)?.contents {
+        Some(contents) if version < contents.first_version => Err(Error::new(
+            ErrorCode::NoHistory,
+            format!("Dynamic Table '{}' had not been initialized at the requested time.", table.name),
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// A materialized view as a plain one.
 pub(crate) fn as_view(reader: &Reader, view: &Object) -> Result<View> {
     view_of(&Derived::of(reader, view.clone())?)

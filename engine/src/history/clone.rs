@@ -125,7 +125,7 @@ impl Cloner<'_> {
         let ids: HashMap<_, _> = self.clones.iter().map(|(original, clone)| (*original, clone.id)).collect();
         for (original, clone) in &self.clones {
             if clone.kind.is_derived() {
-                crate::derived::start_clone(self.tx, *original, clone.id, self.instant.time)?;
+                crate::derived::start_clone(self.tx, *original, clone.id, self.instant)?;
             }
             if clone.kind == ObjectKind::Table {
                 column::repoint_sequences(self.tx, clone.clone(), &ids)?;

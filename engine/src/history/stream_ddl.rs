@@ -30,6 +30,9 @@ pub(crate) fn create(
     context.store().read(|reader| stream::require_source(context, reader, &source))?;
     let (mode, show_initial_rows) = options(context, source.kind, create.options.clone())?;
     let reads = reads(context, &source)?;
+    if mode == StreamMode::AppendOnly {
+        context.store().read(|reader| travel::check_appends(reader, &reads))?;
+    }
     let moment = definition.at.as_ref().map(|call| context.bind(|bind| bind.moment(call))).transpose()?;
     let start = match &moment {
         None => Start::Now,
@@ -69,9 +72,6 @@ fn options(
         return Err(Error::invalid(
             "A stream on an external table needs INSERT_ONLY = TRUE, and no other takes it.",
         ));
-    }
-    if append_only && source == ObjectKind::DynamicTable {
-        return Err(Error::unsupported("APPEND_ONLY on a dynamic table"));
     }
     if (append_only || initial) && !source.has_rows() && source != ObjectKind::View {
         return Err(Error::invalid("APPEND_ONLY and SHOW_INITIAL_ROWS are for streams on tables and views."));

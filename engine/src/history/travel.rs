@@ -77,6 +77,16 @@ pub(super) fn check_all_reach(
     Ok(())
 }
 
+/// Whether a refresh inserts a row or updates one depends on how it ran, so the inserted ones alone mean nothing.
+pub(super) fn check_appends(reader: &Reader, reads: &[ObjectId]) -> Result<()> {
+    for &id in reads {
+        if reader.object_ever(id)?.is_some_and(|source| source.kind == ObjectKind::DynamicTable) {
+            return Err(Error::unsupported("APPEND_ONLY on a dynamic table"));
+        }
+    }
+    Ok(())
+}
+
 /// A view, or a table's columns.
 pub(super) fn outline(reader: &Reader, source: &Object) -> Result<Table> {
     match source.kind {
@@ -109,11 +119,11 @@ pub(crate) fn open(
 ) -> Result<Table> {
     match lens {
         Lens::At(moment) if matches!(object.kind, ObjectKind::Table | ObjectKind::DynamicTable) => {
-            derived::check_filled(reader, object)?;
             let instant = instant(context, moment)?;
             // The statement's own reader may be older than that.
             context.store().read(|reader| {
                 check_reach(context, reader, object, instant, Reach::TimeTravel)?;
+                derived::check_filled_at(reader, object, instant.version)?;
                 reader.snapshot_at(object.id, instant.version).map(Table::Stored)
             })
         }
@@ -165,6 +175,9 @@ pub(super) struct Versions {
 
 impl Span for Versions {
     fn admit(&self, reads: &[ObjectId]) -> Result<()> {
+        if self.rows == ChangedRows::Appended {
+            self.context.store().read(|reader| check_appends(reader, reads))?;
+        }
         match &self.of {
             Of::Stream(_, expected) if expected == reads => Ok(()),
             Of::Stream(name, _) => Err(stream::stale(name, stream::REBOUND)),

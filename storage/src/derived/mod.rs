@@ -33,6 +33,9 @@ pub struct Contents {
     pub data_time: Timestamp,
     /// The commit that stored them.
     pub version: u64,
+    /// The commit of the first refresh. Before it, the table is not empty but unknown.
+    #[serde(default)]
+    pub first_version: u64,
     /// Stands for what the query meant then. A clone's is empty.
     pub shape: String,
 }
