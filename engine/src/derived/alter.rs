@@ -174,12 +174,13 @@ pub(crate) fn start_clone(
 ) -> Result<()> {
     let Some(clone) = tx.object(clone)? else { return Ok(()) };
     let contents = tx.refresh_state(original)?.contents;
-    let contents = contents.filter(|contents| contents.first_version <= instant.version).map(|contents| Contents {
-        data_time: contents.data_time.min(instant.time),
-        version: tx.version(),
-        shape: String::new(),
-        ..contents
-    });
+    let contents =
+        contents.filter(|contents| contents.first_version <= instant.version).map(|contents| Contents {
+            data_time: contents.data_time.min(instant.time),
+            version: tx.version(),
+            shape: String::new(),
+            ..contents
+        });
     tx.set_refresh_state(clone.id, &RefreshState { contents, ..RefreshState::default() })?;
     if clone.kind == ObjectKind::DynamicTable {
         tx.pause_refreshes(clone.id, Some(Pause::Cloned))?;

@@ -325,8 +325,13 @@ impl Computed {
         tx.set_source_versions(table.id, &versions, recipe.properties.full_reason.is_none())?;
         let (before, version) = (tx.refresh_state(table.id)?, tx.version());
         let first_version = before.contents.as_ref().map_or(version, |contents| contents.first_version);
-        let contents =
-            Some(Contents { data_version: data.version, data_time: data.time, version, first_version, shape });
+        let contents = Some(Contents {
+            data_version: data.version,
+            data_time: data.time,
+            version,
+            first_version,
+            shape,
+        });
         tx.set_refresh_state(table.id, &RefreshState { contents, failures_in_a_row: 0, ..before })?;
         let end = Some((tx.now(), RefreshEnd::Succeeded { action, reinit_reason, inserted, deleted }));
         let record = Refresh { table: table.id, end, ..record };

@@ -15,7 +15,7 @@ use moulin_types::{Error, ErrorCode, Result};
 use super::claim::{Claim, Verdict};
 use super::content::HashingReader;
 use super::evolution::Drift;
-use super::lookahead::Opened;
+use super::lookahead::Foreseen;
 use super::metadata::{FileFacts, Metadata};
 use super::options::OnFileChange;
 use super::position::Position;
@@ -96,7 +96,7 @@ pub(super) struct Attempt<'a> {
     key: &'a str,
     version: &'a mut FileVersion,
     started: Timestamp,
-    opened: Option<Opened>,
+    foreseen: Option<Foreseen>,
 }
 
 /// A file that has something to load.
@@ -113,20 +113,19 @@ pub(super) enum Examined {
 
 impl<'a> Attempt<'a> {
     pub fn new(run: &'a Run<'a>, index: usize, key: &'a str, version: &'a mut FileVersion) -> Self {
-        Self { run, index, key, version, started: Timestamp::now(), opened: None }
+        Self { run, index, key, version, started: Timestamp::now(), foreseen: None }
     }
 
-    pub fn with_opened(self, opened: Option<Opened>) -> Self {
-        Self { opened, ..self }
+    pub fn with_foreseen(self, foreseen: Option<Foreseen>) -> Self {
+        Self { foreseen, ..self }
     }
 
     /// Finds out whether there is anything to load, reading no more than that takes.
     pub fn examine(&mut self) -> Result<Examined> {
         let files = self.run.plan.location().stage.files();
-        let keys = self.run.keys_of(self.key, self.version)?;
-        let (claim, file) = match self.opened.take() {
-            Some(Opened { claim, file }) => (claim, Some(file)),
-            None => (self.run.read_claim(&keys)?, None),
+        let (claim, file) = match self.foreseen.take() {
+            Some(Foreseen { claim, file }) => (claim, file),
+            None => (self.run.read_claim(self.run.keys_of(self.key, self.version)?)?, None),
         };
         let (force, recipe) = (self.run.plan.options.force, self.run.plan.recipe);
         if !force && let Some(Verdict::Unchanged { state, in_table }) = claim.by_version(self.version, recipe)
@@ -157,7 +156,7 @@ impl<'a> Attempt<'a> {
             Ok(Verdict::Unchanged { state, in_table }) => {
                 Examined::Settled(unchanged(claim, FileState { stamp: self.stamp(), ..state }, in_table))
             }
-            Ok(_) if !self.run.take_keys(self.index, keys) => Examined::Settled(Tried::Twin),
+            Ok(_) if !self.run.take_keys(self.index, &claim) => Examined::Settled(Tried::Twin),
             Ok(verdict) => Examined::Due(Due { claim, file, verdict }),
         })
     }

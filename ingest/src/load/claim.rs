@@ -1,9 +1,10 @@
 //! What the ledger says about one file, and what follows from that for its load.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 
 use moulin_storage::ledger::{
-    Consumed, Content, FileKey, FileState, Head, LoadRecord, Scope, UncommittedHeads, Withdrawn,
+    Consumed, Content, FileKey, FileState, Head, HeadMove, LoadRecord, Scope, UncommittedHeads, Withdrawn,
 };
 use moulin_storage::{Reader, Transaction};
 use moulin_types::Result;
@@ -38,15 +39,24 @@ pub(super) enum Verdict {
 }
 
 impl Claim {
-    /// Where they disagree, earlier scopes and keys win.
-    pub fn read(reader: &Reader, own: &UncommittedHeads, scopes: &[Scope], keys: &[FileKey]) -> Result<Self> {
-        let mut heads = Vec::with_capacity(scopes.len() * keys.len());
-        for &scope in scopes {
-            for key in keys {
-                heads.push((scope, key.clone(), own.head(reader, scope, key)?));
+    /// One for each file's keys. Where heads disagree, earlier scopes and keys win.
+    pub fn read(
+        reader: &Reader,
+        own: &UncommittedHeads,
+        scopes: &[Scope],
+        files: &[Vec<FileKey>],
+    ) -> Result<Vec<Self>> {
+        let keys = Vec::from_iter(files.iter().flatten());
+        let of_scope = |&scope| Ok((scope, own.heads(reader, scope, &keys)?.into_iter()));
+        let mut found = scopes.iter().map(of_scope).collect::<Result<Vec<_>>>()?;
+        let claim = |keys: &Vec<FileKey>| {
+            let mut heads = Vec::with_capacity(scopes.len() * keys.len());
+            for (scope, found) in &mut found {
+                heads.extend(keys.iter().zip(found).map(|(key, head)| (*scope, key.clone(), head)));
             }
-        }
-        Self::of(reader, heads)
+            Self::of(reader, heads)
+        };
+        files.iter().map(claim).collect()
     }
 
     fn of(reader: &Reader, heads: Vec<(Scope, FileKey, Option<Head>)>) -> Result<Self> {
@@ -72,26 +82,48 @@ impl Claim {
         self.heads.iter().find_map(|(_, key, _)| if let FileKey::Url(url) = key { Some(url) } else { None })
     }
 
-    /// Whether no head has moved since it was read, provided that the epoch is still the same.
-    pub fn holds(&self, reader: &Reader) -> Result<bool> {
-        for (scope, key, head) in &self.heads {
-            // A transaction foresees its own heads, but not the marks that its loads will get.
-            let essence = |head: &Head| (head.generation, head.state.loaded, head.state.failed);
-            if reader.head(*scope, key)?.as_ref().map(essence) != head.as_ref().map(essence) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    /// What the ledger knows the file by.
+    pub fn keys(&self) -> impl Iterator<Item = &FileKey> {
+        self.heads.iter().filter(|(scope, ..)| is_table(*scope)).map(|(_, key, _)| key)
     }
 
-    /// Sets the pipe's heads and, with `in_table`, the table's.
-    pub fn set(&self, tx: &Transaction, state: &FileState, in_table: bool) -> Result<()> {
-        let mut stored = state.clone();
+    /// For each claim, whether no head has moved since it was read, provided that the epoch is still the same.
+    pub fn hold(reader: &Reader, claims: &[&Self]) -> Result<Vec<bool>> {
+        // A transaction foresees its own heads, but not the marks that its loads will get.
+        let essence = |head: &Head| (head.generation, head.state.loaded, head.state.failed);
+        let mut present = Self::heads_now(reader, claims)?.into_iter();
+        let holds = |claim: &&Self| {
+            let pairs = claim.heads.iter().zip(&mut present);
+            pairs.filter(|((.., then), now)| then.as_ref().map(essence) != now.as_ref().map(essence)).count()
+                == 0
+        };
+        Ok(claims.iter().map(holds).collect())
+    }
+
+    /// The heads of one claim after another.
+    fn heads_now(reader: &Reader, claims: &[&Self]) -> Result<Vec<Option<Head>>> {
+        let heads = || claims.iter().flat_map(|claim| &claim.heads);
+        let mut keys = HashMap::<Scope, Vec<&FileKey>>::default();
+        heads().for_each(|(scope, key, _)| keys.entry(*scope).or_default().push(key));
+        let of_scope = |(scope, keys): (_, Vec<_>)| Ok((scope, reader.heads(scope, &keys)?.into_iter()));
+        let mut found = keys.into_iter().map(of_scope).collect::<Result<HashMap<_, _>>>()?;
+        Ok(heads().map(|(scope, ..)| found.get_mut(scope)?.next()?).collect())
+    }
+
+    /// What sets the pipe's heads and, with `in_table`, the table's.
+    pub fn move_to<'a>(
+        &'a self,
+        reader: &Reader,
+        state: &'a FileState,
+        in_table: bool,
+    ) -> Result<HeadMove<'a>> {
+        let heads = self.differing(state, in_table).map(|(scope, key, _)| (scope, key)).collect();
+        let mut state = Cow::Borrowed(state);
         if state.loaded.is_some() && state.last_load.is_none() {
             // The state is that of an earlier load of the same transaction, which has its mark only now.
-            stored.last_load = self.last_load_in(tx, state.loaded)?;
+            state.to_mut().last_load = self.last_load_in(reader, state.loaded)?;
         }
-        self.differing(state, in_table).try_for_each(|(scope, key, _)| tx.set_head(scope, key, &stored))
+        Ok(HeadMove { heads, state })
     }
 
     /// What the table's heads say, void or not, of loads that belong to the file or to its name.
@@ -112,9 +144,9 @@ impl Claim {
 
     /// The same, as the heads are now.
     pub fn last_load_in(&self, reader: &Reader, loaded: Option<Consumed>) -> Result<Option<u64>> {
-        let heads =
-            self.heads.iter().map(|(scope, key, _)| Ok((*scope, key.clone(), reader.head(*scope, key)?)));
-        Ok(Self::of(reader, heads.collect::<Result<_>>()?)?.last_load(loaded))
+        let heads = self.heads.iter().zip(Self::heads_now(reader, &[self])?);
+        let heads = heads.map(|((scope, key, _), head)| (*scope, key.clone(), head));
+        Ok(Self::of(reader, heads.collect())?.last_load(loaded))
     }
 
     /// The latest load of the file and that of its name.
@@ -152,7 +184,7 @@ impl Claim {
         of_plan ^ u64::from(self.is_undone())
     }
 
-    /// Notes what [`set`](Self::set) will do when a COPY's transaction commits.
+    /// Notes what [`move_to`](Self::move_to) will do when a COPY's transaction commits.
     pub fn foresee(&self, own: &mut UncommittedHeads, state: &FileState, in_table: bool) {
         self.differing(state, in_table).for_each(|(_, key, before)| own.set(key, before, state));
     }

@@ -3,6 +3,7 @@
 use moulin_engine::{Privilege, StatementContext};
 use moulin_sql::{CopyInto, StageRef};
 use moulin_storage::ObjectId;
+use moulin_storage::ledger::Scope;
 use moulin_types::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -103,6 +104,15 @@ impl LoadPlan {
         let types: Vec<_> = table.columns().iter().map(|column| (column.sql_type, column.nullable)).collect();
         let judged_by = (table.id, table.evolves, types, recipe, self.on_error, self.on_file_change);
         xxh3_64(format!("{judged_by:?}").as_bytes())
+    }
+
+    /// Whose heads its loads heed, the table's first.
+    pub(super) fn scopes(&self) -> Vec<Scope> {
+        let table = Scope::Table(self.table_id());
+        match &self.origin {
+            Origin::Copy => vec![table],
+            Origin::Pipe(pipe) => vec![table, Scope::Pipe(pipe.key)],
+        }
     }
 
     pub fn table_id(&self) -> ObjectId {

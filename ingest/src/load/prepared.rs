@@ -1,5 +1,7 @@
 //! A load whose partitions are on disk, and the step that makes it count.
 
+use std::collections::HashSet;
+
 use moulin_engine::LockGuard;
 use moulin_storage::ledger::{Consumed, LoadRecord, LoadStatus, Retention, Withdrawal, Withdrawn};
 use moulin_storage::partition::NewPartition;
@@ -92,12 +94,12 @@ impl PreparedLoad {
             return Ok(Applied::Stale);
         }
         // Every head is compared before any is set. A file without rows gives way to a rival quietly.
-        for file in &mut files {
-            if let Some(heads) = &file.heads
-                && !force
-                && !heads.claim.holds(tx)?
-            {
-                if file.is_loaded() || !heads.replaces.is_empty() {
+        if !force {
+            let claims = Vec::from_iter(files.iter().filter_map(|file| Some(&file.heads.as_ref()?.claim)));
+            let holding = Claim::hold(tx, &claims)?;
+            let claimants = files.iter_mut().filter(|file| file.heads.is_some());
+            for (file, _) in claimants.zip(holding).filter(|(_, holds)| !holds) {
+                if file.is_loaded() || file.heads.as_ref().is_some_and(|heads| !heads.replaces.is_empty()) {
                     return Ok(Applied::Stale);
                 }
                 (file.heads, file.url, file.rejects) = (None, None, Vec::new());
@@ -152,21 +154,30 @@ impl PreparedLoad {
                 heads.state.last_load = Some(record.mark);
             }
         }
-        for heads in head_updates(&files) {
-            heads.claim.set(tx, &heads.state, heads.in_table)?;
-        }
-
-        for PreparedFile { report, url, replay, .. } in &files {
-            let FileOutcome::Recorded(record) = &report.outcome else { continue };
-            if let Some(url) = url {
-                tx.retire_skipped_file(table, url)?;
-            }
-            let retention =
-                replay.as_deref().map(Retention::Replay).or(url.as_deref().map(Retention::SkippedFile));
-            if let Some(retention) = retention.filter(|_| !record.rejects.is_empty()) {
-                tx.hold_rejects(table, record, retention)?;
-            }
-        }
+        let moves = head_updates(&files).map(|heads| heads.claim.move_to(tx, &heads.state, heads.in_table));
+        tx.set_heads(&moves.collect::<Result<Vec<_>>>()?)?;
+        settle_rejects(tx, table, &files)?;
         Ok(Applied::Done(files.into_iter().map(|file| file.report).collect()))
     }
+}
+
+/// Shows the files' rejects, in place of the errors for which they were skipped before.
+fn settle_rejects(tx: &Transaction, table: ObjectId, files: &[PreparedFile]) -> Result<()> {
+    let urls = Vec::from_iter(files.iter().filter_map(|file| file.url.as_deref()));
+    let skipped = urls.iter().zip(tx.are_skipped(table, &urls)?).filter(|(_, is_skipped)| *is_skipped);
+    let mut skipped: HashSet<&str> = skipped.map(|(url, _)| *url).collect();
+    for PreparedFile { report, url, replay, .. } in files {
+        let FileOutcome::Recorded(record) = &report.outcome else { continue };
+        if let Some(url) = url.as_deref().filter(|url| skipped.contains(url)) {
+            tx.retire_skipped_file(table, url)?;
+        }
+        let retention =
+            replay.as_deref().map(Retention::Replay).or(url.as_deref().map(Retention::SkippedFile));
+        if let Some(retention) = retention.filter(|_| !record.rejects.is_empty()) {
+            tx.hold_rejects(table, record, retention)?;
+            // A load may name a file twice.
+            skipped.extend(url.as_deref());
+        }
+    }
+    Ok(())
 }

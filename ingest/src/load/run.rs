@@ -2,13 +2,14 @@
 //! files share.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use moulin_formats::{Decoder, Limits};
 use moulin_storage::Store;
-use moulin_storage::ledger::{FileKey, LoadRecord, LoadStatus, Scope};
+use moulin_storage::ledger::{FileKey, LoadRecord, LoadStatus};
 use moulin_storage::partition::PartitionWriter;
 use moulin_types::{Error, Result};
 use parking_lot::Mutex;
@@ -18,7 +19,7 @@ use super::attempt::{Attempt, Counts, HeadUpdate, Tried};
 use super::claim::Claim;
 use super::crew::{BulkPermit, Crew, Recruit};
 use super::evolution::{Admitted, Drift};
-use super::lookahead::Lookahead;
+use super::lookahead::{Foreseen, Lookahead, handful};
 use super::options::OnError;
 use super::prepared::{PreparedFile, PreparedLoad, Segment};
 use super::rejects::{Flaw, Reject};
@@ -147,15 +148,20 @@ impl<'a> Run<'a> {
     fn work(&self, files: &[LoadFile], call_for_help: &mut dyn FnMut()) -> Share {
         let (mut share, mut index) = (Share::default(), 0);
         let worked = self.table.decoder().and_then(|mut decoder| {
-            loop {
-                index = self.next_file.fetch_add(1, Relaxed);
+            while let Some(taken) = self.take_files(files) {
+                index = taken.start;
                 self.check_wanted(index)?;
-                let Some(file) = files.get(index) else { break };
                 call_for_help();
-                self.lookahead.advance(self, files, index)?;
-                let prepared = self.prepare(index, file, &mut decoder, &mut share)?;
-                share.files.push((index, prepared));
+                let mut foreseen = self.lookahead.advance(self, files, taken.clone())?.into_iter();
+                for file in &files[taken] {
+                    self.check_wanted(index)?;
+                    let prepared = self.prepare(index, file, foreseen.next(), &mut decoder, &mut share)?;
+                    share.files.push((index, prepared));
+                    index += 1;
+                }
             }
+            index = files.len();
+            self.check_wanted(index)?;
             if let Some(writer) = share.shared_writer.take() {
                 share.segments.push(Segment {
                     partitions: writer.finish()?,
@@ -170,18 +176,26 @@ impl<'a> Run<'a> {
         share
     }
 
+    fn take_files(&self, files: &[LoadFile]) -> Option<Range<usize>> {
+        let end =
+            |start: usize| Some(start + handful(self, files.get(start..).filter(|rest| !rest.is_empty())?));
+        let start = self.next_file.fetch_update(Relaxed, Relaxed, end).ok()?;
+        Some(start..end(start)?)
+    }
+
     /// An error here fails the whole load.
     fn prepare(
         &self,
         index: usize,
         file: &LoadFile,
+        foreseen: Option<Foreseen>,
         decoder: &mut Decoder,
         share: &mut Share,
     ) -> Result<PreparedFile> {
         let is_pipe = matches!(self.plan.origin, Origin::Pipe(_));
         let stage = &self.plan.location().stage;
         let mut version = file.version.clone();
-        let tried = self.try_file(index, &file.key, &mut version, decoder);
+        let tried = self.try_file(index, &file.key, &mut version, foreseen, decoder);
         let (outcome, heads) = match tried {
             Ok(Tried::Loaded(mut counts, output, heads)) => {
                 self.keep(index, output, share)?;
@@ -234,13 +248,14 @@ impl<'a> Run<'a> {
         index: usize,
         key: &str,
         version: &mut Option<FileVersion>,
+        foreseen: Option<Foreseen>,
         decoder: &mut Decoder,
     ) -> Result<Tried> {
         // A pipe has its own way of waiting for a writer.
         let mut pauses = MOVING_FILE_PAUSES.iter().filter(|_| matches!(self.plan.origin, Origin::Copy));
-        let mut opened = self.lookahead.take(index)?;
+        let mut foreseen = self.lookahead.take(index)?.or(foreseen);
         if version.is_none() {
-            *version = opened.as_ref().and_then(|opened| opened.file.version().ok());
+            *version = foreseen.as_ref().and_then(|foreseen| foreseen.file.as_ref()?.version().ok());
         }
         loop {
             if version.is_none() {
@@ -248,7 +263,7 @@ impl<'a> Run<'a> {
             }
             let Some(current) = version else { return Ok(Tried::Gone) };
             match (
-                Attempt::new(self, index, key, current).with_opened(opened.take()).load(decoder)?,
+                Attempt::new(self, index, key, current).with_foreseen(foreseen.take()).load(decoder)?,
                 pauses.next(),
             ) {
                 (Tried::Moving, Some(pause)) => std::thread::sleep(*pause),
@@ -260,7 +275,7 @@ impl<'a> Run<'a> {
 
     fn was_loaded(&self, key: &str) -> Result<bool> {
         let Ok(url) = self.plan.location().stage.files().canonical_url(key) else { return Ok(false) };
-        Ok(self.read_claim(&[FileKey::Url(url)])?.loaded_here().is_some())
+        Ok(self.read_claim(vec![FileKey::Url(url)])?.loaded_here().is_some())
     }
 
     fn keep(&self, index: usize, output: Output, share: &mut Share) -> Result<()> {
@@ -382,24 +397,24 @@ impl<'a> Run<'a> {
         Ok(keys)
     }
 
-    pub fn read_claim(&self, keys: &[FileKey]) -> Result<Claim> {
-        let table = Scope::Table(self.plan.table_id());
-        let claim = self.store.read(|reader| match &self.plan.origin {
-            Origin::Copy => Claim::read(reader, &self.plan.own_heads, &[table], keys),
-            Origin::Pipe(pipe) => {
-                Claim::read(reader, &self.plan.own_heads, &[table, Scope::Pipe(pipe.key)], keys)
-            }
-        })?;
-        self.rests_on_ledger.fetch_or(!self.plan.options.force && claim.rests_on_table_ledger(), Relaxed);
-        Ok(claim)
+    pub fn read_claim(&self, keys: Vec<FileKey>) -> Result<Claim> {
+        self.read_claims(&[keys])?.pop().ok_or_else(|| Error::internal("a file has no claim"))
+    }
+
+    pub fn read_claims(&self, files: &[Vec<FileKey>]) -> Result<Vec<Claim>> {
+        let scopes = self.plan.scopes();
+        let claims = self.store.read(|reader| Claim::read(reader, &self.plan.own_heads, &scopes, files))?;
+        let rests = !self.plan.options.force && claims.iter().any(Claim::rests_on_table_ledger);
+        self.rests_on_ledger.fetch_or(rests, Relaxed);
+        Ok(claims)
     }
 
     /// Reserves a file's keys, unless another file of this load has one of them.
-    pub fn take_keys(&self, file: usize, keys: Vec<FileKey>) -> bool {
+    pub fn take_keys(&self, file: usize, claim: &Claim) -> bool {
         let mut takers = self.takers.lock();
-        let free = keys.iter().all(|key| takers.get(key).is_none_or(|&taker| taker == file));
+        let free = claim.keys().all(|key| takers.get(key).is_none_or(|&taker| taker == file));
         if free {
-            takers.extend(keys.into_iter().map(|key| (key, file)));
+            takers.extend(claim.keys().map(|key| (key.clone(), file)));
         }
         free
     }

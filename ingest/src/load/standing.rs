@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::{Attempt, Examined, Tried};
 use super::claim::{Claim, mark_of};
 use super::run::Run;
-use super::{LoadPlan, Loader, Origin};
+use super::{LoadPlan, Loader};
 use crate::stage::{FileVersion, StagedFile};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ impl Loader {
     ) -> Result<Standing> {
         let cancel = CancellationToken::new();
         let run = Run::new(self, plan, &plan.table, &cancel);
-        let claim = run.read_claim(&run.keys_of(key, version)?)?;
+        let claim = run.read_claim(run.keys_of(key, version)?)?;
         let own = claim.pipe_state().cloned();
         let state = match own.clone().filter(|state| is_seen && state.failed.is_none()) {
             _ if claim.is_blank() => None,
@@ -95,15 +95,11 @@ impl Loader {
     pub fn marks(&self, plan: &LoadPlan, files: Vec<StagedFile>) -> Result<Marks> {
         let cancel = CancellationToken::new();
         let run = Run::new(self, plan, &plan.table, &cancel);
-        let mut scopes = vec![Scope::Table(plan.table_id())];
-        if let Origin::Pipe(pipe) = &plan.origin {
-            scopes.push(Scope::Pipe(pipe.key));
-        }
         let files = files
             .into_iter()
             .filter(|file| file.version.size > 0)
             .map(|file| run.keys_of(&file.key, &file.version).map(|keys| (file, keys)));
-        Ok(Marks { table: plan.table_id(), scopes, files: files.collect::<Result<_>>()? })
+        Ok(Marks { table: plan.table_id(), scopes: plan.scopes(), files: files.collect::<Result<_>>()? })
     }
 }
 
@@ -111,15 +107,18 @@ impl Marks {
     /// Gives the keys of the files that it marked. What Moulin has loaded itself stays as the ledger has it.
     pub fn apply(self, tx: &Transaction) -> Result<Vec<String>> {
         tx.object(self.table)?.ok_or_else(|| Error::not_found("Table", self.table))?;
-        let mut marked = Vec::new();
-        for (StagedFile { key, version }, keys) in self.files {
-            let claim = Claim::read(tx, &Default::default(), &self.scopes, &keys)?;
-            let state = FileState { marked: Some(mark_of(&version)), ..FileState::default() };
-            if !claim.has_loaded_any() && !claim.is_set_to(&state, true) {
-                claim.set(tx, &state, true)?;
-                marked.push(key);
+        let (files, keys): (Vec<_>, Vec<_>) = self.files.into_iter().unzip();
+        let claims = Claim::read(tx, &Default::default(), &self.scopes, &keys)?;
+        let state =
+            |file: &StagedFile| FileState { marked: Some(mark_of(&file.version)), ..FileState::default() };
+        let states = Vec::from_iter(files.iter().map(state));
+        let (mut marked, mut moves) = (Vec::new(), Vec::new());
+        for ((file, claim), state) in files.into_iter().zip(&claims).zip(&states) {
+            if !claim.has_loaded_any() && !claim.is_set_to(state, true) {
+                moves.push(claim.move_to(tx, state, true)?);
+                marked.push(file.key);
             }
         }
-        Ok(marked)
+        tx.set_heads(&moves).map(|()| marked)
     }
 }

@@ -117,7 +117,10 @@ impl Audit<'_> {
         }
         let in_mail = self.activity.is_some_and(|activity| activity.holds(key));
         let (entry, is_seen) = store.read(|reader| {
-            Ok((reader.entry(pipe, key)?, reader.has_seen(pipe, &source.url(key), &version.stamp())?))
+            Ok((
+                reader.entries(pipe, &[key])?.remove(0),
+                source.are_seen(reader, pipe, &[(key, version)])?[0],
+            ))
         })?;
         let is_pending = in_mail || entry.is_some();
         let standing = match self.pipes.loader.standing(self.plan, key, version, is_seen) {
@@ -150,7 +153,7 @@ impl Audit<'_> {
             Standing::Due { .. } => store.read(|reader| {
                 if is_seen {
                     because("LOAD_FAILED", "It could not be opened. COPY_HISTORY says why.")
-                } else if baseline::is_old(reader, pipe, source, key, version)? {
+                } else if baseline::are_old(reader, pipe, source, &[(key, version)])?[0] {
                     because("OLDER_THAN_PIPE", "It was there before the pipe. REFRESH loads it.")
                 } else if self.pipe.files()?.auto_ingest {
                     because("MISSING", "No event has announced it. The next listing or REFRESH loads it.")

@@ -5,7 +5,7 @@ use moulin_engine::{Outcome, StatementContext, StatementKind, text_columns};
 use moulin_storage::pipe_queue::{Cause, Lane, Notice};
 use moulin_types::{Options, Result, Rows};
 
-use super::source::Source;
+use super::source::{Source, chosen, sightings};
 use super::spec::Pipe;
 use super::{Pipes, baseline};
 use crate::stage::StagedFile;
@@ -51,22 +51,15 @@ impl Pipes {
         let (source, plan) = self.compile(pipe)?;
         let auto_ingest = pipe.files()?.auto_ingest;
         act_on_files(context, &source, path.as_deref(), "MARKED", |files| {
-            let mut meant = Vec::new();
-            context.store().read(|reader| {
-                for file in files {
-                    let is_meant = match before {
-                        Some(before) => file.version.modified < before,
-                        // A file that came after the pipe is owed a load, which may be only a moment away.
-                        None => {
-                            !auto_ingest
-                                || baseline::is_old(reader, pipe.key, &source, &file.key, &file.version)?
-                        }
-                    };
-                    meant.extend(is_meant.then_some(file));
-                }
-                Ok(())
-            })?;
-            let marks = self.loader.marks(&plan, meant)?;
+            let are_meant = match before {
+                Some(before) => files.iter().map(|file| file.version.modified < before).collect(),
+                None if !auto_ingest => vec![true; files.len()],
+                // A file that came after the pipe is owed a load, which may be only a moment away.
+                None => context
+                    .store()
+                    .read(|reader| baseline::are_old(reader, pipe.key, &source, &sightings(&files)))?,
+            };
+            let marks = self.loader.marks(&plan, chosen(files, are_meant))?;
             context.commit(move |tx| marks.apply(tx)).wait()
         })
     }

@@ -10,7 +10,7 @@ use moulin_storage::ledger::PipeKey;
 use moulin_storage::{Reader, Transaction};
 use moulin_types::{Error, Result};
 
-use super::source::{Source, SourceSpec};
+use super::source::{Sighting, Source, SourceSpec};
 use crate::stage::FileVersion;
 
 /// The marks that stamps start with. Only listings heed a stamp that is presumed.
@@ -83,7 +83,7 @@ pub(super) fn extend(tx: &Transaction, pipe: PipeKey, stamps: &[String]) -> Resu
     if !tx.remembers_pipe(pipe)? {
         return Ok(());
     }
-    stamps.iter().try_for_each(|stamp| tx.add_to_baseline(pipe, stamp))
+    tx.add_to_baseline(pipe, stamps)
 }
 
 /// A local file's time of modification is whatever its writer likes, and an object has no other.
@@ -108,6 +108,8 @@ fn folder_stamp(source: &Source) -> Option<String> {
     FileFacts::of(&folder).identity.map(|identity| format!("folder {identity}"))
 }
 
+/// One answer for each file.
+///
 /// A local file's URL counts only in a copy of its folder, as on another machine, where no file has kept its
 /// identity. In the folder itself, a file that takes an old one's place is new, however alike they look.
 pub(super) fn holds(
@@ -115,24 +117,38 @@ pub(super) fn holds(
     pipe: PipeKey,
     source: &Source,
     mark: &str,
-    key: &str,
-    version: &FileVersion,
-) -> Result<bool> {
-    let has = |file: &str| reader.in_baseline(pipe, &stamp(mark, file, version));
-    let Some(identity) = &version.identity else { return has(&source.url(key)) };
-    let is_original = || folder_stamp(source).map_or(Ok(true), |folder| reader.in_baseline(pipe, &folder));
-    Ok(has(identity)? || (has(&source.url(key))? && !is_original()?))
+    files: &[Sighting],
+) -> Result<Vec<bool>> {
+    let is_copy = files.iter().any(|(_, version)| version.identity.is_some())
+        && reader.in_baseline(pipe, folder_stamp(source).as_slice())? == [false];
+    let (mut owners, mut wanted) = (Vec::new(), Vec::new());
+    for (place, (key, version)) in files.iter().enumerate() {
+        let url = (is_copy || version.identity.is_none()).then(|| source.url(key));
+        for file in version.identity.iter().chain(&url) {
+            owners.push(place);
+            wanted.push(stamp(mark, file, version));
+        }
+    }
+    let mut held = vec![false; files.len()];
+    owners
+        .into_iter()
+        .zip(reader.in_baseline(pipe, &wanted)?)
+        .for_each(|(place, found)| held[place] |= found);
+    Ok(held)
 }
 
-/// Whether a listing would pass the file over for its age.
-pub(super) fn is_old(
+/// For each file, whether a listing would pass it over for its age.
+pub(super) fn are_old(
     reader: &Reader,
     pipe: PipeKey,
     source: &Source,
-    key: &str,
-    version: &FileVersion,
-) -> Result<bool> {
-    Ok(holds(reader, pipe, source, LISTED, key, version)?
-        || holds(reader, pipe, source, PRESUMED, key, version)?
-        || reader.baseline_cutoff(pipe)?.is_some_and(|cutoff| predates(version, cutoff)))
+    files: &[Sighting],
+) -> Result<Vec<bool>> {
+    let listed = holds(reader, pipe, source, LISTED, files)?;
+    let presumed = holds(reader, pipe, source, PRESUMED, files)?;
+    let cutoff = reader.baseline_cutoff(pipe)?;
+    let is_old = |(place, (_, version)): (usize, &Sighting)| {
+        listed[place] || presumed[place] || cutoff.is_some_and(|cutoff| predates(version, cutoff))
+    };
+    Ok(files.iter().enumerate().map(is_old).collect())
 }

@@ -8,7 +8,7 @@ use moulin_storage::pipe_queue::{Cause, Lane, Notice};
 use moulin_types::Result;
 
 use super::activity::{Activity, Part};
-use super::source::{Selection, Source};
+use super::source::{Selection, Source, chosen, sightings};
 use super::spec::FileInput;
 use super::{Pipes, baseline};
 use crate::feed::{Change, Feed, FileEvent, Follower, Post};
@@ -39,7 +39,7 @@ impl Intake {
     fn queue_new(
         &self,
         source: &Source,
-        files: Vec<StagedFile>,
+        mut files: Vec<StagedFile>,
         cutoff: Option<Timestamp>,
         received_at: Timestamp,
         found: &mut usize,
@@ -53,17 +53,21 @@ impl Intake {
         let share = store.share();
         let takes =
             |key: &str| self.selection.takes(key) && (cutoff.is_some() || share.includes_file(pipe, key));
-        for StagedFile { key, version } in files.into_iter().filter(|file| takes(&file.key)) {
-            if !source.is_new(&reader, pipe, &key, &version)? {
-                continue;
-            }
+        files.retain(|file| takes(&file.key));
+        let are_new = source.are_new(&reader, pipe, &sightings(&files))?;
+        let files = chosen(files, are_new);
+        let entries = reader.entries(pipe, &Vec::from_iter(files.iter().map(|file| file.key.as_str())))?;
+        let presumed = baseline::holds(&reader, pipe, source, baseline::PRESUMED, &sightings(&files))?;
+        drop(reader);
+        for ((StagedFile { key, version }, entry), is_presumed) in
+            files.into_iter().zip(entries).zip(presumed)
+        {
             // A file that is merely waiting keeps its place and its quiet period. A local one may be loading as
             // it was before a change whose event was lost, so its entry is bumped.
-            let (entry, is_remote) = (reader.entry(pipe, &key)?, self.input.source.is_remote);
             let is_pending = entry.is_some() || activity.holds(&key);
-            if (is_pending && is_remote)
+            if (is_pending && self.input.source.is_remote)
                 || entry.as_ref().is_some_and(|entry| entry.attempts > 0)
-                || baseline::holds(&reader, pipe, source, baseline::PRESUMED, &key, &version)?
+                || is_presumed
             {
                 continue;
             }
@@ -83,7 +87,6 @@ impl Intake {
             };
             notices.push(Notice { key, cause: Cause::Noticed, lane, finished: false, received_at });
         }
-        drop(reader);
         if !old.is_empty() {
             store.commit(move |tx| baseline::extend(tx, pipe, &old)).wait()?;
         }

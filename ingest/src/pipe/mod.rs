@@ -288,7 +288,7 @@ impl Pipes {
             if !tx.remembers_pipe(key)? {
                 return Err(Error::not_found("Pipe", name));
             }
-            notices.iter().try_for_each(|notice| tx.enqueue(key, notice))
+            tx.enqueue(key, &notices)
         });
         commit.wait()
     }

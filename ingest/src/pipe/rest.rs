@@ -224,10 +224,8 @@ impl Pipes {
         let mut seen = Vec::new();
         for (path, key) in paths.into_iter().zip(keys) {
             if let Ok(Some(version)) = source.files().stat(key)
-                && self
-                    .engine
-                    .store()
-                    .read(|reader| reader.has_seen(pipe.key, &source.url(key), &version.stamp()))?
+                && self.engine.store().read(|reader| source.are_seen(reader, pipe.key, &[(key, &version)]))?
+                    [0]
             {
                 seen.push(path);
             }

@@ -271,8 +271,8 @@ impl<'a> Runner<'a> {
             Err(error) => {
                 self.batch_files = (count as u32 / 2).max(1);
                 if count == 1 && !self.activity.stop().is_cancelled() {
-                    let (item, fate) = (Item::new(&source, first), Fate::Retry(error.clone()));
-                    store.commit(move |tx| item.settle(tx, key, &fate)).wait()?;
+                    let retried = [(Item::new(&source, first), Fate::Retry(error.clone()))];
+                    store.commit(move |tx| settle(tx, key, &retried)).wait()?;
                     notices.clear();
                 }
                 Err(error)
@@ -285,14 +285,9 @@ impl<'a> Runner<'a> {
         if self.batch_files < BATCH_FILES_MAX && next_due.is_some() {
             return Ok(false);
         }
-        self.pipes.engine.store().read(|reader| {
-            for notice in notices {
-                if reader.entry(self.pipe.key, &notice.key)?.is_some() {
-                    return Ok(false);
-                }
-            }
-            Ok(true)
-        })
+        let keys = Vec::from_iter(notices.iter().map(|notice| notice.key.as_str()));
+        let entries = self.pipes.engine.store().read(|reader| reader.entries(self.pipe.key, &keys))?;
+        Ok(entries.iter().all(Option::is_none))
     }
 
     /// `None` if nothing was committed because something else changed first.
@@ -347,7 +342,7 @@ impl<'a> Runner<'a> {
                 _ => Fate::Done(report.version),
             });
             settled.extend(loading.into_iter().zip(fates));
-            settled.iter().try_for_each(|(item, fate)| item.settle(tx, activity.pipe.key, fate))?;
+            settle(tx, activity.pipe.key, &settled)?;
             Ok(Some(settled))
         });
         commit.wait()
@@ -401,21 +396,21 @@ impl Item {
     fn new(source: &Source, entry: Entry) -> Self {
         Self { url: source.url(&entry.notice.key), entry }
     }
+}
 
-    fn settle(&self, tx: &Transaction, pipe: PipeKey, fate: &Fate) -> Result<()> {
-        let after = |delay: Duration| tx.now().checked_add(delay).unwrap_or(Timestamp::MAX);
+fn settle(tx: &Transaction, pipe: PipeKey, items: &[(Item, Fate)]) -> Result<()> {
+    let after = |delay: Duration| tx.now().checked_add(delay).unwrap_or(Timestamp::MAX);
+    let mut seen = Vec::new();
+    for (Item { entry, url }, fate) in items {
         match fate {
             Fate::Done(version) => {
-                if let Some(version) = version {
-                    tx.mark_seen(pipe, &self.url, &version.stamp())?;
-                }
-                tx.dequeue(pipe, &self.entry)
+                seen.extend(version.as_ref().map(|version| (url.as_str(), version.stamp())));
+                tx.dequeue(pipe, entry)?;
             }
-            Fate::Wait { delay, observed } => tx.defer(pipe, &self.entry, after(*delay), observed.as_deref()),
-            Fate::Retry(_) => {
-                tx.defer(pipe, &self.entry, after(backoff(self.entry.attempts, RETRY_DELAY_MAX)), None)
-            }
-            Fate::NextBatch => tx.keep(pipe, &self.entry),
+            Fate::Wait { delay, observed } => tx.defer(pipe, entry, after(*delay), observed.as_deref())?,
+            Fate::Retry(_) => tx.defer(pipe, entry, after(backoff(entry.attempts, RETRY_DELAY_MAX)), None)?,
+            Fate::NextBatch => tx.keep(pipe, entry)?,
         }
     }
+    tx.mark_seen(pipe, &seen)
 }

@@ -12,6 +12,9 @@ use crate::stage::{FileStore, FileVersion, Location, Pattern, StagedFile, key_be
 /// A listing is dealt with in pieces of this many files, and so in bounded memory.
 const FILES_AT_ONCE: usize = 2_000;
 
+/// A file's key, and the version that was found there.
+pub(super) type Sighting<'a> = (&'a str, &'a FileVersion);
+
 /// Where a pipe read from when it was created.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct SourceSpec {
@@ -98,17 +101,31 @@ impl Source {
         scanned
     }
 
-    /// Whether this version of the file is new to the pipe.
-    pub(super) fn is_new(
-        &self,
-        reader: &Reader,
-        pipe: PipeKey,
-        key: &str,
-        version: &FileVersion,
-    ) -> Result<bool> {
-        Ok(!reader.has_seen(pipe, &self.url(key), &version.stamp())?
-            && !baseline::holds(reader, pipe, self, baseline::LISTED, key, version)?)
+    /// For each file, whether the pipe has dealt with this very version.
+    pub(super) fn are_seen(&self, reader: &Reader, pipe: PipeKey, files: &[Sighting]) -> Result<Vec<bool>> {
+        let root = self.location.stage.root_url();
+        let urls = Vec::from_iter(files.iter().map(|(key, _)| [root.as_str(), key].concat()));
+        let stamps = files.iter().zip(reader.seen_stamps(pipe, &urls)?);
+        Ok(stamps.map(|((_, version), seen)| seen.is_some_and(|seen| seen == version.stamp())).collect())
     }
+
+    /// For each file, whether this version is new to the pipe.
+    pub(super) fn are_new(&self, reader: &Reader, pipe: PipeKey, files: &[Sighting]) -> Result<Vec<bool>> {
+        let seen = self.are_seen(reader, pipe, files)?;
+        let unseen =
+            Vec::from_iter(files.iter().zip(&seen).filter(|(_, seen)| !**seen).map(|(file, _)| *file));
+        let mut old = baseline::holds(reader, pipe, self, baseline::LISTED, &unseen)?.into_iter();
+        Ok(seen.into_iter().map(|seen| !seen && old.next() == Some(false)).collect())
+    }
+}
+
+pub(super) fn sightings(files: &[StagedFile]) -> Vec<Sighting<'_>> {
+    files.iter().map(|file| (file.key.as_str(), &file.version)).collect()
+}
+
+/// The files whose answer is yes.
+pub(super) fn chosen(files: Vec<StagedFile>, answers: Vec<bool>) -> Vec<StagedFile> {
+    files.into_iter().zip(answers).filter_map(|(file, answer)| answer.then_some(file)).collect()
 }
 
 /// Whether a key's path below `prefix` is one that writers use for unfinished files or their own bookkeeping.

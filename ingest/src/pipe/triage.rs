@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use moulin_storage::Reader;
 use moulin_storage::pipe_queue::{Cause, Entry};
 use moulin_types::{Error, Result};
 
@@ -42,9 +41,33 @@ pub(super) enum Triage {
 /// A verdict for each entry.
 pub(super) fn triage(activity: &Activity, source: &Source, entries: &[Entry]) -> Vec<Triage> {
     let found = look_at_all(activity, source, entries);
-    let reader = activity.engine.store().begin_read();
-    let judge = |entry, found: Result<Found>| {
-        judge(activity, source, reader.as_ref().map_err(Error::clone)?, entry, found?)
+    let noticed = entries.iter().zip(&found).filter_map(|(entry, found)| match found {
+        Ok(Found::File(version, _)) if entry.notice.cause == Cause::Noticed => {
+            Some((entry.notice.key.as_str(), version))
+        }
+        _ => None,
+    });
+    let noticed = Vec::from_iter(noticed);
+    let are_new = activity.engine.store().read(|reader| source.are_new(reader, activity.pipe.key, &noticed));
+    let mut are_new = are_new.map(Vec::into_iter);
+    let mut judge = |entry: &Entry, found: Result<Found>| {
+        let (version, writer) = match found? {
+            Found::File(version, writer) => (version, writer),
+            Found::Decided(verdict) => return Ok(verdict),
+        };
+        if entry.notice.cause == Cause::Noticed
+            && are_new.as_mut().map_err(|error| error.clone())?.next() == Some(false)
+        {
+            return Ok(Triage::Settled(Fate::Done(None)));
+        }
+        Ok(
+            match writer
+                .map_or(Readiness::Whole, |writer| readiness(entry, writer, &version, &activity.files))
+            {
+                Readiness::Whole => Triage::Load(Some(version)),
+                Readiness::Wait { delay, observed } => Triage::Settled(Fate::Wait { delay, observed }),
+            },
+        )
     };
     let verdicts = entries.iter().zip(found).map(|(entry, found)| judge(entry, found));
     verdicts.map(|verdict| verdict.unwrap_or_else(|error| Triage::Settled(Fate::Retry(error)))).collect()
@@ -108,27 +131,6 @@ fn examine(source: &Source, entry: &Entry) -> Result<Found> {
         // The load records why.
         Ok(None) | Err(_) => Ok(Found::Decided(Triage::Load(None))),
     }
-}
-
-fn judge(
-    activity: &Activity,
-    source: &Source,
-    reader: &Reader,
-    entry: &Entry,
-    found: Found,
-) -> Result<Triage> {
-    let (version, writer) = match found {
-        Found::File(version, writer) => (version, writer),
-        Found::Decided(verdict) => return Ok(verdict),
-    };
-    let notice = &entry.notice;
-    if notice.cause == Cause::Noticed && !source.is_new(reader, activity.pipe.key, &notice.key, &version)? {
-        return Ok(Triage::Settled(Fate::Done(None)));
-    }
-    Ok(match writer.map_or(Readiness::Whole, |writer| readiness(entry, writer, &version, &activity.files)) {
-        Readiness::Whole => Triage::Load(Some(version)),
-        Readiness::Wait { delay, observed } => Triage::Settled(Fate::Wait { delay, observed }),
-    })
 }
 
 fn look_at(source: &Source, key: &str) -> Result<Option<(FileVersion, Option<Writer>)>> {

@@ -1,5 +1,6 @@
 //! The catalog: one SQL database that holds every object, table version and load record.
 
+mod bulk;
 pub(crate) mod change_log;
 pub(crate) mod columns;
 pub(crate) mod commit;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use moulin_types::Result;
 use parking_lot::{Condvar, Mutex};
 
-use super::sql::{Connection, Location, Params, Row};
+use super::sql::{Connection, Location, Params, Row, ToParam};
 use crate::encryption::Keys;
 
 const IDLE_CONNECTIONS_MAX: usize = 16;
@@ -53,6 +53,16 @@ impl Reader {
         read: impl FnOnce(&Row) -> Result<T>,
     ) -> Result<Option<T>> {
         self.connection.query_opt(sql, params, read)
+    }
+
+    pub(crate) fn look_up<T>(
+        &self,
+        sql: &str,
+        params: Params,
+        keys: &[impl ToParam],
+        read: impl Fn(&Row) -> Result<T>,
+    ) -> Result<Vec<Option<T>>> {
+        self.connection.look_up(sql, params, keys, read)
     }
 
     pub(crate) fn query_one<T>(

@@ -21,7 +21,7 @@ use super::sqlite::{self, bind, database_error};
 use crate::encryption::{Keys, is_sealed_text};
 
 /// A value on its way into or out of the database.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Cell<'a> {
     Null,
     Integer(i64),
@@ -293,6 +293,42 @@ impl Connection {
             }
             Database::Postgres(session) => {
                 session.query(sql, params)?.first().map(|cells| read(&self.row(cells))).transpose()
+            }
+        }
+    }
+
+    /// [`query_opt`](Self::query_opt) for each key, which is the parameter after `params`. It binds the others once,
+    /// and waits for a server once. An IN list would tempt a planner to scan all that the other parameters select.
+    pub(crate) fn look_up<T>(
+        &self,
+        sql: &str,
+        params: Params,
+        keys: &[impl ToParam],
+        read: impl Fn(&Row) -> Result<T>,
+    ) -> Result<Vec<Option<T>>> {
+        match &self.database {
+            _ if keys.is_empty() => Ok(Vec::new()),
+            Database::Sqlite(connection) => {
+                let mut statement = connection.prepare_cached(sql).map_err(database_error)?;
+                for (place, param) in (1..).zip(params) {
+                    statement.raw_bind_parameter(place, sqlite::value(*param)).map_err(database_error)?;
+                }
+                let find = |key| {
+                    statement
+                        .raw_bind_parameter(params.len() + 1, sqlite::value(key))
+                        .map_err(database_error)?;
+                    let mut rows = statement.raw_query();
+                    let row = rows.next().map_err(database_error)?;
+                    row.map(|row| read(&Row(Cells::Sqlite(row), &self.keys))).transpose()
+                };
+                keys.iter().map(|key| key as _).map(find).collect()
+            }
+            Database::Postgres(session) => {
+                let answers = session.query_each(sql, params, &self::params(keys))?;
+                answers
+                    .iter()
+                    .map(|rows| rows.first().map(|cells| read(&self.row(cells))).transpose())
+                    .collect()
             }
         }
     }

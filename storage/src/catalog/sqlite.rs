@@ -8,7 +8,7 @@ use rusqlite::OpenFlags;
 use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 
-use super::sql::{Cell, Connection, Database, Params};
+use super::sql::{Cell, Connection, Database, Params, ToParam};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const CACHED_STATEMENTS_MAX: usize = 256;
@@ -119,12 +119,16 @@ pub(super) fn cell<'a>(row: &'a rusqlite::Row, column: usize) -> Result<Option<C
 }
 
 pub(super) fn bind<'a>(params: Params<'a>) -> impl rusqlite::Params + 'a {
-    rusqlite::params_from_iter(params.iter().map(|param| match param.to_param() {
+    rusqlite::params_from_iter(params.iter().map(|param| value(*param)))
+}
+
+pub(super) fn value(param: &dyn ToParam) -> ValueRef<'_> {
+    match param.to_param() {
         Cell::Null => ValueRef::Null,
         Cell::Integer(number) => ValueRef::Integer(number),
         Cell::Text(text) => ValueRef::Text(text.as_bytes()),
         Cell::Blob(bytes) => ValueRef::Blob(bytes),
-    }))
+    }
 }
 
 /// Faults of the machine are transient, so that pipes wait for them to be mended. The rest are bugs.

@@ -7,7 +7,7 @@ use moulin_types::{ObjectName, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{PipeKey, Withdrawn};
-use crate::catalog::sql::Json;
+use crate::catalog::sql::{Json, ToParam};
 use crate::encryption::Sealed;
 use crate::tally::Event;
 use crate::{ObjectId, Reader, Transaction};
@@ -229,7 +229,7 @@ impl Transaction<'_> {
         table: ObjectId,
         records: impl IntoIterator<Item = &'a mut LoadRecord>,
     ) -> Result<()> {
-        let epoch = self.ledger_epoch(table)?;
+        let mut entries = Vec::new();
         for (record, mark) in records.into_iter().zip(self.last_mark()? + 1..) {
             record.mark = mark;
             record.loaded_at = self.now();
@@ -237,15 +237,18 @@ impl Transaction<'_> {
             let is_loaded = record.status != LoadStatus::LoadFailed;
             let bytes = if is_loaded { record.file_bytes } else { 0 };
             let is_file = is_loaded && record.is_of_file();
-            let stored = self.sealed_json(Sealed::Load, record)?;
             self.note_event(Event::of_load(table, record, bytes, is_file));
-            self.send(
-                "INSERT INTO load_history
-                 (mark, table_id, epoch, pipe_key, query_id, loaded_at, bytes_loaded, files_loaded, errors_seen, record)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
-                &[&record.mark, &table, &epoch, &pipe, &record.query_id, &record.loaded_at, &bytes, &is_file, &record.errors_seen, &stored],
-            )?;
+            entries.push((&*record, pipe, bytes, is_file, self.sealed_json(Sealed::Load, record)?));
         }
-        Ok(())
+        let rows = entries.iter().map(|(record, pipe, bytes, is_file, stored)| -> [&dyn ToParam; _] {
+            [&record.mark, pipe, &record.query_id, bytes, is_file, &record.errors_seen, stored]
+        });
+        self.send_rows(
+            "INSERT INTO load_history
+             (mark, pipe_key, query_id, bytes_loaded, files_loaded, errors_seen, record, table_id, epoch, loaded_at)
+             VALUES [(#, #, #, #, #, #, #, ?1, ?2, ?3)]",
+            &[&table, &self.ledger_epoch(table)?, &self.now()],
+            &Vec::from_iter(rows),
+        )
     }
 }

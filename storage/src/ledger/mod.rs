@@ -14,6 +14,9 @@ mod tests;
 mod uncommitted;
 mod withdrawal;
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use moulin_types::Result;
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +96,12 @@ pub struct Head {
     pub state: FileState,
 }
 
+/// Heads of one file, and the state that they get.
+pub struct HeadMove<'a> {
+    pub heads: Vec<(Scope, &'a FileKey)>,
+    pub state: Cow<'a, FileState>,
+}
+
 impl Scope {
     fn columns(self) -> (&'static str, i64) {
         match self {
@@ -105,8 +114,8 @@ impl Scope {
 impl FileKey {
     fn column(&self) -> String {
         match self {
-            Self::Url(url) => format!("u:{url}"),
-            Self::Identity(identity) => format!("i:{identity}"),
+            Self::Url(url) => ["u:", url].concat(),
+            Self::Identity(identity) => ["i:", identity].concat(),
         }
     }
 }
@@ -118,35 +127,44 @@ impl Reader {
         Ok(self.query_opt(sql, &[&table], |row| row.get(0))?.unwrap_or(0))
     }
 
-    pub fn head(&self, scope: Scope, key: &FileKey) -> Result<Option<Head>> {
-        self.head_after(scope, key, 0)
+    /// One answer for each key.
+    pub fn heads(&self, scope: Scope, keys: &[&FileKey]) -> Result<Vec<Option<Head>>> {
+        self.heads_after(scope, keys, 0)
     }
 
-    /// The head, if a commit after `version` set it.
-    fn head_after(&self, scope: Scope, key: &FileKey, version: u64) -> Result<Option<Head>> {
+    /// Only those that a commit after `version` set.
+    fn heads_after(&self, scope: Scope, keys: &[&FileKey], version: u64) -> Result<Vec<Option<Head>>> {
         let (kind, id) = scope.columns();
-        self.query_opt(
-            "SELECT generation, state FROM load_head WHERE scope_kind = ?1 AND scope_id = ?2 AND file_key = ?3
-             AND version > ?4",
-            &[&kind, &id, &key.column(), &version],
+        self.look_up(
+            "SELECT generation, state FROM load_head
+             WHERE scope_kind = ?1 AND scope_id = ?2 AND version > ?3 AND file_key = ?4",
+            &[&kind, &id, &version],
+            &Vec::from_iter(keys.iter().map(|key| key.column())),
             |row| Ok(Head { generation: row.get(0)?, state: row.get::<Json<_>>(1)?.0 }),
         )
     }
 }
 
 impl Transaction<'_> {
-    /// Moves a head to its next generation. The caller has compared it, in this same transaction, with
-    /// the one that its load started from.
-    pub fn set_head(&self, scope: Scope, key: &FileKey, state: &FileState) -> Result<()> {
-        let (kind, id) = scope.columns();
-        self.send(
-            "INSERT INTO load_head (scope_kind, scope_id, file_key, generation, state, version)
-             VALUES (?1, ?2, ?3, 1, ?4, ?5)
-             ON CONFLICT (scope_kind, scope_id, file_key)
-             DO UPDATE SET generation = load_head.generation + 1, state = excluded.state, version = excluded.version",
-            &[&kind, &id, &key.column(), &to_json(state)?, &self.version()],
-        )?;
-        Ok(())
+    /// Moves heads to their next generations, in order. The caller has compared them, in this same transaction, with
+    /// those that its load started from.
+    pub fn set_heads(&self, moves: &[HeadMove]) -> Result<()> {
+        let states = moves.iter().map(|one| to_json(&one.state)).collect::<Result<Vec<_>>>()?;
+        let mut by_scope = BTreeMap::<_, Vec<_>>::new();
+        for (one, state) in moves.iter().zip(&states) {
+            for (scope, key) in &one.heads {
+                by_scope.entry(scope.columns()).or_default().push((key.column(), state));
+            }
+        }
+        by_scope.iter().try_for_each(|((kind, id), heads)| {
+            self.send_rows(
+                "INSERT INTO load_head (file_key, state, scope_kind, scope_id, generation, version)
+                 VALUES [(#, #, ?1, ?2, 1, ?3)] ON CONFLICT (scope_kind, scope_id, file_key)
+                 DO UPDATE SET generation = load_head.generation + 1, state = excluded.state, version = excluded.version",
+                &[kind, id, &self.version()],
+                &Vec::from_iter(heads.iter().map(|(key, state)| [key as _, state as _])),
+            )
+        })
     }
 
     /// Forgets what a dropped pipe has seen. Its loads stay in their tables' ledgers and history.

@@ -67,6 +67,14 @@ impl Reader {
     }
 }
 
+impl Reader {
+    /// For each URL, whether the table holds the errors of a skipped file under it.
+    pub fn are_skipped(&self, table: ObjectId, urls: &[&str]) -> Result<Vec<bool>> {
+        let sql = "SELECT 1 FROM load_rejects WHERE table_id = ?1 AND skipped_url = ?2";
+        Ok(self.look_up(sql, &[&table], urls, |_| Ok(()))?.iter().map(Option::is_some).collect())
+    }
+}
+
 impl Transaction<'_> {
     /// Stores one load's rejects, and gives the ids for its history entry.
     pub fn add_rejects(&self, table: ObjectId, partitions: Vec<NewPartition>) -> Result<Range<u64>> {

@@ -125,7 +125,10 @@ proptest! {
                     let key = keys[key].clone();
                     let generation = model.get(&(scope, key.clone())).map_or(1, |head| head.generation + 1);
                     model.insert((scope, key.clone()), Head { generation, state: state(hash) });
-                    store.commit(move |tx| tx.set_head(scope, &key, &state(hash))).wait().unwrap();
+                    let set = store.commit(move |tx| {
+                        tx.set_heads(&[HeadMove { heads: vec![(scope, &key)], state: Cow::Owned(state(hash)) }])
+                    });
+                    set.wait().unwrap();
                 }
                 Step::Truncate => {
                     store.commit(move |tx| tx.truncate(table)).wait().unwrap();
@@ -147,9 +150,8 @@ proptest! {
             let reader = store.begin_read().unwrap();
             prop_assert_eq!(reader.ledger_epoch(table).unwrap(), epoch);
             for &scope in &scopes {
-                for key in &keys {
-                    prop_assert_eq!(reader.head(scope, key).unwrap(), model.get(&(scope, key.clone())).cloned());
-                }
+                let expected = Vec::from_iter(keys.iter().map(|key| model.get(&(scope, key.clone())).cloned()));
+                prop_assert_eq!(reader.heads(scope, &Vec::from_iter(&keys)).unwrap(), expected);
             }
         }
     }

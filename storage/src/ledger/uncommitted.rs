@@ -38,7 +38,7 @@ impl UncommittedHeads {
         self.heads.extend(later.heads.iter().map(|(key, head)| (key.clone(), head.clone())));
     }
 
-    /// Foresees what [`Transaction::set_head`] will do to a head that was read as `before`.
+    /// Foresees what [`Transaction::set_heads`] will do to a head that was read as `before`.
     pub fn set(&mut self, key: &FileKey, before: Option<&Head>, state: &FileState) {
         let generation = self.heads.get(key).or(before).map_or(0, |head| head.generation) + 1;
         self.heads.insert(key.clone(), Head { generation, state: state.clone() });
@@ -48,11 +48,9 @@ impl UncommittedHeads {
         Ok(reader.ledger_epoch(table)? + self.truncations)
     }
 
-    pub fn head(&self, reader: &Reader, scope: Scope, key: &FileKey) -> Result<Option<Head>> {
-        match self.heads.get(key) {
-            Some(own) => Ok(Some(own.clone())),
-            None => reader.head_after(scope, key, self.cleared_through),
-        }
+    pub fn heads(&self, reader: &Reader, scope: Scope, keys: &[&FileKey]) -> Result<Vec<Option<Head>>> {
+        let stored = reader.heads_after(scope, keys, self.cleared_through)?;
+        Ok(keys.iter().zip(stored).map(|(key, stored)| self.heads.get(*key).cloned().or(stored)).collect())
     }
 }
 

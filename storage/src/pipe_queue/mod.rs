@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use moulin_types::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::sql::{Json, Row, integer_cell};
+use crate::catalog::sql::{Json, Row, ToParam, integer_cell};
 use crate::cluster::Share;
 use crate::encryption::Sealed;
 use crate::ledger::PipeKey;
@@ -107,8 +107,8 @@ macro_rules! select_entries {
 macro_rules! insert_entry {
     ($on_conflict:literal) => {
         concat!(
-            "INSERT INTO pipe_entries (pipe_key, file_key, counter, cause, finished, received_at, due_at, \
-             attempts, observed, lane) VALUES (?1, ?2, ?10, ?3, ?4, ?5, ?6, ?7, ?8, ?9) \
+            "INSERT INTO pipe_entries (file_key, cause, finished, received_at, due_at, lane, \
+             pipe_key, counter, attempts, observed) VALUES [(#, #, #, #, #, #, ?1, ?2, ?3, ?4)] \
              ON CONFLICT (pipe_key, file_key) ",
             $on_conflict
         )
@@ -164,8 +164,9 @@ impl Reader {
         })
     }
 
-    pub fn entry(&self, pipe: PipeKey, key: &str) -> Result<Option<Entry>> {
-        self.query_opt(select_entries!("AND file_key = ?2"), &[&pipe.0, &key], Entry::from_row)
+    /// One answer for each key.
+    pub fn entries(&self, pipe: PipeKey, keys: &[&str]) -> Result<Vec<Option<Entry>>> {
+        self.look_up(select_entries!("AND file_key = ?2"), &[&pipe.0], keys, Entry::from_row)
     }
 
     pub fn next_due(&self, pipe: PipeKey, lane: Lane) -> Result<Option<Timestamp>> {
@@ -182,9 +183,10 @@ impl Reader {
         self.query_opt(select_entries!("ORDER BY received_at, file_key LIMIT 1"), &[&pipe.0], Entry::from_row)
     }
 
-    pub fn in_baseline(&self, pipe: PipeKey, stamp: &str) -> Result<bool> {
+    /// One answer for each stamp.
+    pub fn in_baseline(&self, pipe: PipeKey, stamps: &[String]) -> Result<Vec<bool>> {
         let sql = "SELECT 1 FROM pipe_baseline WHERE pipe_key = ?1 AND stamp = ?2";
-        Ok(self.query_opt(sql, &[&pipe.0, &stamp], |_| Ok(()))?.is_some())
+        Ok(self.look_up(sql, &[&pipe.0], stamps, |_| Ok(()))?.iter().map(Option::is_some).collect())
     }
 
     /// `None` once the baseline is whole.
@@ -198,9 +200,10 @@ impl Reader {
         self.query_opt(sql, &[&pipe.0], |row| Ok(row.get::<Json<_>>(0)?.0))
     }
 
-    pub fn has_seen(&self, pipe: PipeKey, url: &str, stamp: &str) -> Result<bool> {
-        let sql = "SELECT 1 FROM pipe_seen WHERE pipe_key = ?1 AND url = ?2 AND stamp = ?3";
-        Ok(self.query_opt(sql, &[&pipe.0, &url, &stamp], |_| Ok(()))?.is_some())
+    /// For each URL, the stamp of the version that the pipe has last dealt with.
+    pub fn seen_stamps(&self, pipe: PipeKey, urls: &[String]) -> Result<Vec<Option<String>>> {
+        let sql = "SELECT stamp FROM pipe_seen WHERE pipe_key = ?1 AND url = ?2";
+        self.look_up(sql, &[&pipe.0], urls, |row| row.get(0))
     }
 }
 
@@ -230,8 +233,8 @@ impl Transaction<'_> {
         self.forget_pipe_loads(pipe)
     }
 
-    /// Queues the file, or bumps its entry and makes it due at once.
-    pub fn enqueue(&self, pipe: PipeKey, notice: &Notice) -> Result<()> {
+    /// Queues each file, or bumps its entry and makes it due at once.
+    pub fn enqueue(&self, pipe: PipeKey, notices: &[Notice]) -> Result<()> {
         let sql = insert_entry!(
             "DO UPDATE SET counter = pipe_entries.counter + 1, finished = excluded.finished, \
              cause = CASE WHEN excluded.cause > pipe_entries.cause \
@@ -241,7 +244,7 @@ impl Transaction<'_> {
              attempts = 0, observed = NULL"
         );
         self.note(Topic::Queue(pipe));
-        self.insert_entry(sql, pipe, notice, notice.received_at, 0, None)
+        self.insert_entries(sql, pipe, notices.iter().map(|notice| (notice, &notice.received_at)), 0, None)
     }
 
     /// Removes the entry, unless there has been another notice since it was read.
@@ -253,7 +256,8 @@ impl Transaction<'_> {
 
     /// Leaves the entry in the queue as it is, or puts it there.
     pub fn keep(&self, pipe: PipeKey, entry: &Entry) -> Result<()> {
-        self.insert_entry(insert_entry!("DO NOTHING"), pipe, &entry.notice, entry.notice.received_at, 0, None)
+        let notices = [(&entry.notice, &entry.notice.received_at)];
+        self.insert_entries(insert_entry!("DO NOTHING"), pipe, notices, 0, None)
     }
 
     /// Keeps the entry for later, unless there has been another notice since it was read.
@@ -266,14 +270,8 @@ impl Transaction<'_> {
     ) -> Result<()> {
         let attempts = entry.attempts.saturating_add(1);
         let Some(counter) = entry.counter else {
-            return self.insert_entry(
-                insert_entry!("DO NOTHING"),
-                pipe,
-                &entry.notice,
-                until,
-                attempts,
-                observed,
-            );
+            let notices = [(&entry.notice, &until)];
+            return self.insert_entries(insert_entry!("DO NOTHING"), pipe, notices, attempts, observed);
         };
         self.send(
             "UPDATE pipe_entries SET due_at = ?4, attempts = ?5, observed = ?6 \
@@ -282,9 +280,9 @@ impl Transaction<'_> {
         )
     }
 
-    pub fn add_to_baseline(&self, pipe: PipeKey, stamp: &str) -> Result<()> {
-        let sql = "INSERT INTO pipe_baseline (pipe_key, stamp) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-        self.send(sql, &[&pipe.0, &stamp])
+    pub fn add_to_baseline(&self, pipe: PipeKey, stamps: &[String]) -> Result<()> {
+        let sql = "INSERT INTO pipe_baseline (stamp, pipe_key) VALUES [(#, ?1)] ON CONFLICT DO NOTHING";
+        self.send_rows(sql, &[&pipe.0], &Vec::from_iter(stamps.iter().map(|stamp| [stamp as _])))
     }
 
     pub fn set_baseline_cutoff(&self, pipe: PipeKey, cutoff: Option<Timestamp>) -> Result<()> {
@@ -297,27 +295,31 @@ impl Transaction<'_> {
         self.send(sql, &[&pipe.0, &self.sealed_json(Sealed::PipeFailure, failure)?])
     }
 
-    pub fn mark_seen(&self, pipe: PipeKey, url: &str, stamp: &str) -> Result<()> {
-        let sql = "INSERT INTO pipe_seen (pipe_key, url, stamp) VALUES (?1, ?2, ?3) \
+    /// Each is a URL and a stamp.
+    pub fn mark_seen(&self, pipe: PipeKey, files: &[(&str, String)]) -> Result<()> {
+        let sql = "INSERT INTO pipe_seen (url, stamp, pipe_key) VALUES [(#, #, ?1)] \
                    ON CONFLICT (pipe_key, url) DO UPDATE SET stamp = excluded.stamp";
-        self.send(sql, &[&pipe.0, &url, &stamp])
+        self.send_rows(
+            sql,
+            &[&pipe.0],
+            &Vec::from_iter(files.iter().map(|(url, stamp)| [url as _, stamp as _])),
+        )
     }
 
-    fn insert_entry(
+    /// Each notice comes with when it is due.
+    fn insert_entries<'a>(
         &self,
         sql: &str,
         pipe: PipeKey,
-        notice: &Notice,
-        due_at: Timestamp,
+        notices: impl IntoIterator<Item = (&'a Notice, &'a Timestamp)>,
         attempts: u32,
         observed: Option<&str>,
     ) -> Result<()> {
         // An entry that is removed and made again must not repeat a counter that the other lane has read.
         let counter = self.version() << 20;
-        let Notice { key, cause, lane, finished, received_at } = notice;
-        self.send(
-            sql,
-            &[&pipe.0, key, cause, finished, received_at, &due_at, &attempts, &observed, lane, &counter],
-        )
+        let rows = notices.into_iter().map(|(notice, due_at)| -> [&dyn ToParam; _] {
+            [&notice.key, &notice.cause, &notice.finished, &notice.received_at, due_at, &notice.lane]
+        });
+        self.send_rows(sql, &[&pipe.0, &counter, &attempts, &observed], &Vec::from_iter(rows))
     }
 }

@@ -54,7 +54,7 @@ fn follow_the_model(tx: &Transaction, steps: Vec<Step>) -> Result<()> {
     for (now, step) in (0..).zip(steps) {
         match step {
             Step::Notify(file, cause) => {
-                tx.enqueue(PIPE, &notice(&file.to_string(), cause, now))?;
+                tx.enqueue(PIPE, &[notice(&file.to_string(), cause, now)])?;
                 let cause = model.get(&file.to_string()).map_or(cause, |queued| queued.cause.max(cause));
                 model.insert(file.to_string(), Modelled { cause, not_before: 0, notified_since_read: true });
             }
@@ -102,7 +102,7 @@ proptest! {
 fn an_entry_that_skipped_the_queue_leaves_a_queued_one_alone() {
     let (_dir, store) = open();
     let commit = store.commit(|tx| {
-        tx.enqueue(PIPE, &notice("a", Cause::Named, 1))?;
+        tx.enqueue(PIPE, &[notice("a", Cause::Named, 1)])?;
         let unqueued = Entry::from(notice("a", Cause::Noticed, 2));
         tx.defer(PIPE, &unqueued, at(50), None)?;
         tx.dequeue(PIPE, &unqueued)?;
@@ -122,14 +122,18 @@ fn replacing_a_pipe_keeps_its_memory_and_dropping_it_does_not() {
     let (_dir, store) = open();
     let new = || NewObject::new(ObjectKind::Pipe, ObjectId::ACCOUNT, "P", "R", &());
     let memory = |tx: &Transaction, key| -> Result<_> {
-        Ok((tx.queue_length(key, Lane::Live)?, tx.has_seen(key, "url", "v1")?, tx.in_baseline(key, "old")?))
+        Ok((
+            tx.queue_length(key, Lane::Live)?,
+            tx.seen_stamps(key, &["url".into()])? == [Some("v1".into())],
+            tx.in_baseline(key, &["old".into()])?[0],
+        ))
     };
     let commit = store.commit(move |tx| {
         let first = tx.create_object(new()?)?;
         let key = tx.assign_pipe_key(first.id, None)?;
-        tx.enqueue(key, &notice("a", Cause::Named, 1))?;
-        tx.mark_seen(key, "url", "v1")?;
-        tx.add_to_baseline(key, "old")?;
+        tx.enqueue(key, &[notice("a", Cause::Named, 1)])?;
+        tx.mark_seen(key, &[("url", "v1".into())])?;
+        tx.add_to_baseline(key, &["old".into()])?;
 
         tx.drop_object(&first)?;
         let second = tx.create_object(new()?)?;
@@ -153,17 +157,17 @@ fn a_live_notice_takes_a_file_out_of_the_backfill_and_survives_that_lanes_commit
     let backfill = || Notice { lane: Lane::Backfill, ..notice("a", Cause::Refreshed, 1) };
     let due = |tx: &Transaction, lane| tx.due_entries(PIPE, lane, at(9), 9);
     let read_by_backfill = store.commit(move |tx| {
-        tx.enqueue(PIPE, &backfill())?;
+        tx.enqueue(PIPE, &[backfill()])?;
         let read = due(tx, Lane::Backfill)?.remove(0);
-        tx.enqueue(PIPE, &notice("a", Cause::Noticed, 2))?;
-        tx.enqueue(PIPE, &backfill())?;
+        tx.enqueue(PIPE, &[notice("a", Cause::Noticed, 2)])?;
+        tx.enqueue(PIPE, &[backfill()])?;
         assert_eq!(due(tx, Lane::Backfill)?, []);
         tx.dequeue(PIPE, &due(tx, Lane::Live)?[0])?;
         Ok(read)
     });
     let read_by_backfill = read_by_backfill.wait().unwrap();
     let left = store.commit(move |tx| {
-        tx.enqueue(PIPE, &notice("a", Cause::Noticed, 3))?;
+        tx.enqueue(PIPE, &[notice("a", Cause::Noticed, 3)])?;
         tx.dequeue(PIPE, &read_by_backfill)?;
         tx.queue_length(PIPE, Lane::Live)
     });

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
+use futures::future::try_join_all;
 use moulin_types::{Error, ErrorCode, Result};
 
 pub(crate) use address::Address;
@@ -162,6 +163,17 @@ impl Session {
             let (client, params) = (Arc::clone(&link.client), Param::all(params));
             let statement = link.prepare(sql, &params)?;
             link.wait(async { collect(client.query_raw(&statement, params).await?).await })
+        })
+    }
+
+    /// Runs the query for each key, which is the parameter after `params`, without waiting in between.
+    pub(super) fn query_each(&self, sql: &str, params: Params, keys: Params) -> Result<Vec<Vec<Cells>>> {
+        let requests = Vec::from_iter(keys.iter().map(|key| Param::all(&[params, &[*key]].concat())));
+        self.with_link(|link| {
+            let Some(first) = requests.first() else { return Ok(Vec::new()) };
+            let (client, statement) = (Arc::clone(&link.client), link.prepare(sql, first)?);
+            let ask = async |params| collect(client.query_raw(&statement, params).await?).await;
+            link.wait(try_join_all(requests.into_iter().map(ask)))
         })
     }
 
