@@ -130,7 +130,13 @@ impl ColumnEncoder {
         };
         let presence = Presence::new(page.values.len(), page.values.nulls());
         let views = presence.values(page.values.views(), &mut scratch.views);
-        encoder.adopt(&Views::new(views, page.values.data_buffers()), presence, page, pages);
+        encoder.adopt(
+            &Views::new(views, page.values.data_buffers()),
+            presence,
+            page,
+            pages,
+            &mut scratch.strings,
+        );
         Ok(())
     }
 

@@ -15,9 +15,9 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
+use super::compress::{Codec, Compressor};
 use super::directory::{DIRECTORIES_KEY, DIRECTORY_ROWS_MIN, add_entry};
 use super::page::Chunk;
-use super::snappy::Compressor;
 
 /// The footer entry that lists the XXH3-64 of each column chunk, as sixteen hexadecimal digits each.
 pub(super) const CHUNK_HASHES_KEY: &str = "moulin.chunk_hashes";
@@ -121,7 +121,7 @@ fn write_chunk(
     compressor: &mut Compressor,
 ) -> Result<ColumnChunkMetaData> {
     let position = |sink: &TrackedWrite<Hashing>| (MAGIC.len() + sink.bytes_written()) as i64;
-    let mut compressed = leaf.chunk.pages.iter().any(|page| page.raw_bytes.is_some());
+    let mut codec = leaf.chunk.codec;
     let start = position(sink);
     let mut encodings = vec![Encoding::RLE];
     let mut uncompressed_size = 0;
@@ -142,7 +142,7 @@ fn write_chunk(
     let dictionary_offset = leaf.dictionary.is_some().then_some(start);
     if let Some(dictionary) = leaf.dictionary {
         encodings.push(Encoding::PLAIN);
-        write_page(sink, dictionary_page(dictionary, &mut compressed, compressor), [0, 0], None)?;
+        write_page(sink, dictionary_page(dictionary, &mut codec, compressor), [0, 0], None)?;
     }
     let data_offset = position(sink);
     for entry in &leaf.chunk.pages {
@@ -153,7 +153,7 @@ fn write_chunk(
     }
 
     ColumnChunkMetaData::builder(descriptor)
-        .set_compression(if compressed { Compression::SNAPPY } else { Compression::UNCOMPRESSED })
+        .set_compression(codec.map_or(Compression::UNCOMPRESSED, Compression::from))
         .set_encodings(encodings)
         .set_num_values(leaf.chunk.rows as i64)
         .set_dictionary_page_offset(dictionary_offset)
@@ -167,20 +167,21 @@ fn write_chunk(
 /// Unlike a data page, a dictionary page cannot opt out of its chunk's compression. A large one may turn it on.
 fn dictionary_page(
     dictionary: DictionaryPage,
-    compressed: &mut bool,
+    codec: &mut Option<Codec>,
     compressor: &mut Compressor,
 ) -> CompressedPage {
     let (DictionaryPage { bytes: raw, entries }, mut smaller) = (dictionary, Vec::new());
     let raw_bytes = raw.len();
-    if *compressed {
-        compressor.compress(&raw, &mut smaller);
+    if let Some(codec) = *codec {
+        compressor.compress(codec, &raw, &mut smaller);
     } else if raw_bytes >= COMPRESSED_DICTIONARY_BYTES_MIN {
         // A sample spares the work on values that do not compress, such as UUIDs.
-        *compressed = compressor
-            .compress_if_worthwhile(&raw[..COMPRESSED_DICTIONARY_BYTES_MIN], &mut Vec::new())
-            && compressor.compress_if_worthwhile(&raw, &mut smaller);
+        let sample = &raw[..COMPRESSED_DICTIONARY_BYTES_MIN];
+        let is_smaller = compressor.compress_if_worthwhile(Codec::Snappy, sample, &mut Vec::new())
+            && compressor.compress_if_worthwhile(Codec::Snappy, &raw, &mut smaller);
+        *codec = is_smaller.then_some(Codec::Snappy);
     }
-    let bytes = if *compressed { smaller } else { raw };
+    let bytes = if codec.is_some() { smaller } else { raw };
     let page = Page::DictionaryPage {
         buf: bytes.into(),
         num_values: entries,

@@ -8,6 +8,7 @@ mod bucket;
 mod cache;
 mod codes;
 mod column;
+mod compress;
 mod container;
 mod decode;
 mod dictionary;

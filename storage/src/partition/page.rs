@@ -11,6 +11,7 @@ use moulin_types::StoredPage;
 use parquet::basic::Encoding;
 use parquet::column::page::{CompressedPage, Page};
 
+use super::compress::Codec;
 use super::pack;
 
 /// Roughly what a page costs beside its bytes: its entry here, then its header in the file.
@@ -67,6 +68,8 @@ pub(super) struct Chunk {
     pub pages: Vec<PageEntry>,
     pub rows: u64,
     pub nulls: u64,
+    /// That of every compressed page, once there is one.
+    pub codec: Option<Codec>,
 }
 
 pub(super) struct PageEntry {
@@ -149,6 +152,7 @@ impl Pages {
 
     /// Adds a page as another file stored it.
     pub fn adopt(&mut self, chunk: &mut Chunk, presence: Presence, page: &StoredPage) {
+        chunk.codec = Some(Codec::Snappy);
         let copy = |out: &mut Vec<u8>| out.extend_from_slice(&page.bytes);
         if !page.has_levels {
             return self.add_compressed(chunk, presence, Encoding::PLAIN, |out| {

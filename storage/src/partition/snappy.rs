@@ -5,23 +5,12 @@
 //! about twice the speed, for output that is a tenth larger. Any Snappy decoder reads either.
 
 #[derive(Default)]
-pub(super) struct Compressor {
+pub(super) struct Snappy {
     #[cfg(target_arch = "x86_64")]
     lanes: Option<Box<lanes::Lanes>>,
 }
 
-impl Compressor {
-    /// Appends `raw`, compressed, if that saves a quarter.
-    pub fn compress_if_worthwhile(&mut self, raw: &[u8], out: &mut Vec<u8>) -> bool {
-        let start = out.len();
-        self.compress(raw, out);
-        let is_worthwhile = out.len() - start <= raw.len() / 4 * 3;
-        if !is_worthwhile {
-            out.truncate(start);
-        }
-        is_worthwhile
-    }
-
+impl Snappy {
     /// Appends `raw`, compressed, to `out`.
     pub fn compress(&mut self, raw: &[u8], out: &mut Vec<u8>) {
         #[cfg(target_arch = "x86_64")]
@@ -203,7 +192,7 @@ mod tests {
 
     #[test]
     fn a_stock_decoder_restores_any_input() {
-        let (mut random, mut compressor) = (Random::new(4), Compressor::default());
+        let (mut random, mut compressor) = (Random::new(4), Snappy::default());
         for round in 0..120 {
             let len = random.pick(&[0, 8191, 8192, 20_000, 65_534, 65_535, 131_069]) + random.below(3);
             // Noise alternates with copies of earlier bytes, in runs of every length around the limits.
@@ -228,7 +217,7 @@ mod tests {
         let words = ["quick ", "brown ", "foxes ", "jump ", "over ", "lazy ", "dogs. "];
         let text: String = (0..20_000).map(|_| random.pick(&words)).collect();
         let mut out = Vec::new();
-        Compressor::default().compress(text.as_bytes(), &mut out);
+        Snappy::default().compress(text.as_bytes(), &mut out);
         assert!(out.len() < snap::raw::Encoder::new().compress_vec(text.as_bytes()).unwrap().len() * 5 / 4);
     }
 }

@@ -5,12 +5,12 @@ use moulin_types::StoredPage;
 use parquet::basic::Encoding;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
+use super::compress::{Codec, Compressor};
 use super::container::{DictionaryPage, Leaf};
 use super::dictionary::Dictionary;
 use super::pack;
 use super::page::{Chunk, Pages, Presence};
 use super::prefix::{PREFIX_BYTES, PrefixRange};
-use super::snappy::Compressor;
 use super::stats::Bounds;
 use super::views::Views;
 
@@ -22,6 +22,10 @@ const COMPRESSED_BYTES_MIN: usize = 512;
 /// such as the end of a batch, has too little history to speak for the others.
 const TELLING_BYTES_MIN: usize = 8 << 10;
 const PAGES_BETWEEN_TRIES: u32 = 32;
+/// From these mean lengths, values are documents or a VARIANT's arrays. Those are most of their table's bytes, and
+/// worth the stronger codec.
+const LONG_TEXT_BYTES: usize = 1 << 10;
+const LONG_VARIANT_BYTES: usize = 32;
 
 /// Working memory that all of a writer's columns share.
 #[derive(Default)]
@@ -64,9 +68,19 @@ impl StringEncoder {
     }
 
     /// As [`Self::write`], but values that are past a dictionary's help stay as `page` has them.
-    pub fn adopt(&mut self, views: &Views, presence: Presence, page: &StoredPage, pages: &mut Pages) {
+    pub fn adopt(
+        &mut self,
+        views: &Views,
+        presence: Presence,
+        page: &StoredPage,
+        pages: &mut Pages,
+        scratch: &mut StringScratch,
+    ) {
         if self.write_codes(views, presence, pages) {
             return;
+        }
+        if self.chunk.codec == Some(Codec::Zstd) {
+            return self.write_in_full(views, presence, pages, scratch);
         }
         if let Some(range) = &mut self.range {
             *range = widen_by_views(*range, views);
@@ -131,9 +145,13 @@ impl StringEncoder {
 
         let try_compression = self.pages_to_skip == 0 && raw.len() >= COMPRESSED_BYTES_MIN;
         self.pages_to_skip = self.pages_to_skip.saturating_sub(1);
+        let long = if self.range.is_some() { LONG_TEXT_BYTES } else { LONG_VARIANT_BYTES };
+        let mut used = self.chunk.codec;
+        let codec = used.unwrap_or(if total >= long * lengths.len() { Codec::Zstd } else { Codec::Snappy });
         pages.add_compressed(&mut self.chunk, presence, Encoding::DELTA_LENGTH_BYTE_ARRAY, |out| {
             if try_compression {
-                if compressor.compress_if_worthwhile(raw, out) {
+                if compressor.compress_if_worthwhile(codec, raw, out) {
+                    used = Some(codec);
                     return Some(raw.len());
                 }
                 if raw.len() >= TELLING_BYTES_MIN {
@@ -143,6 +161,7 @@ impl StringEncoder {
             out.extend_from_slice(raw);
             None
         });
+        self.chunk.codec = used;
     }
 }
 

@@ -316,6 +316,44 @@ fn text_is_compressed_whatever_the_size_of_its_batches() {
 }
 
 #[test]
+fn a_chunk_keeps_the_codec_of_its_first_compressed_page() {
+    let (table, mut random) = (Table::new(&[SqlType::TEXT]), Random::new(10));
+    let words = ["quick ", "brown ", "foxes ", "jump ", "over ", "lazy ", "dogs "];
+    let mut texts = |rows: usize, count| {
+        let text = |row| (0..count).map(|_| random.pick(&words)).collect::<String>() + &format!("{row}");
+        StringViewArray::from_iter_values((0..rows).map(text))
+    };
+    let (repeated, long, short) =
+        (StringViewArray::from(vec!["same"; 8192]), texts(600, 300), texts(8192, 3));
+    let plain = short
+        .iter()
+        .flatten()
+        .flat_map(|text| [&(text.len() as u32).to_le_bytes(), text.as_bytes()].concat());
+    let plain = Vec::from_iter(plain);
+    let bytes = snap::raw::Encoder::new().compress_vec(&plain).unwrap().into();
+    let page = [StoredPage {
+        values: short.clone().to_binary_view(),
+        bytes,
+        plain_bytes: plain.len(),
+        has_levels: false,
+    }];
+
+    let zstd = Compression::ZSTD(Default::default());
+    let (many, more) = (texts(8192, 3), texts(40_000, 3));
+    for (inputs, codec) in [
+        ([&repeated, &long, &many, &more, &short], zstd),
+        ([&repeated, &more, &many, &short, &long], Compression::SNAPPY),
+    ] {
+        let (inputs, mut writer) = (inputs.map(|input| Arc::new(input.clone()) as ArrayRef), table.writer());
+        inputs.iter().for_each(|input| writer.write_adopting(&batch(vec![input.clone()]), &page).unwrap());
+        let partition = &writer.finish().unwrap()[0];
+        assert_eq!(table.footer(partition).row_group(0).column(0).compression(), codec);
+        let read = table.read(partition, table.wanted(0, Form::Narrow)).unwrap();
+        assert!(read.to_data() == joined(inputs.to_vec()).to_data());
+    }
+}
+
+#[test]
 fn an_adopted_page_reads_back_and_is_taken_only_for_the_array_that_it_holds() {
     const ROWS: usize = 20_000;
     let table = Table::new(&[SqlType::TEXT, SqlType::INTEGER]);
