@@ -1,7 +1,7 @@
 //! What a running pipe's threads share with each other and with the rest of the server.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -34,7 +34,7 @@ pub(super) struct Activity {
     /// What listings have found beyond the live lane's share.
     pub backlog: FileMail,
     pub is_backfilling: AtomicBool,
-    pub has_assistant: AtomicBool,
+    pub assistants: AtomicUsize,
     pub post: Post,
     pub health: Mutex<Health>,
 }
@@ -82,7 +82,7 @@ impl Activity {
             files: FileMail::new(Duration::from_millis(pipes.engine.settings().quiet_period_ms)),
             backlog: FileMail::new(Duration::ZERO),
             is_backfilling: AtomicBool::new(false),
-            has_assistant: AtomicBool::new(false),
+            assistants: AtomicUsize::new(0),
             post: Post::new(pipes.workers.stop.child_token()),
             health: Mutex::default(),
         }

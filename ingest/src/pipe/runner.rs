@@ -4,7 +4,7 @@
 //! removal from the queue are one commit, which first checks that the pipe still exists and is not paused.
 //! A file from an event or a listing skips the queue, so it costs one commit and not two.
 //! The live lane's runner starts another for the backfill lane, for as long as that has files. That one gets
-//! an assistant for a long backlog, so that one batch is read while another commits.
+//! assistants for a long backlog.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -29,6 +29,8 @@ use crate::workers::backoff;
 const BATCH_FILES_MAX: u32 = 1_000;
 /// A larger file is a batch of its own.
 const BATCH_BYTES_MAX: u64 = 128 << 20;
+/// With them, one batch is read while another is synced and a third commits.
+const ASSISTANTS_MAX: usize = 2;
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(5);
 /// How long a runner keeps its thread after its last work.
 const LINGER: Duration = Duration::from_secs(2);
@@ -114,7 +116,8 @@ impl<'a> Runner<'a> {
     }
 
     fn call_assistant(&self) {
-        if self.activity.has_assistant.swap(true, SeqCst) {
+        let one_more = |count| (count < ASSISTANTS_MAX).then_some(count + 1);
+        if self.activity.assistants.fetch_update(SeqCst, SeqCst, one_more).is_err() {
             return;
         }
         let (pipes, activity) = (Arc::clone(self.pipes), Arc::clone(self.activity));
@@ -128,7 +131,7 @@ impl<'a> Runner<'a> {
                 activity.backlog.put_back(notices);
             }
             assistant.bequeath();
-            activity.has_assistant.store(false, SeqCst);
+            activity.assistants.fetch_sub(1, SeqCst);
             activity.poke();
         });
     }
