@@ -1,12 +1,13 @@
 //! Values to text, as `TO_VARCHAR` gives them.
 
 mod fixed;
+mod float;
 mod model;
-
-use std::fmt::Write;
 
 use base64::Engine;
 
+pub use float::write_float;
+pub(crate) use float::write_scientific;
 pub use model::FormatModel;
 
 use crate::variant::{self, VariantValue};
@@ -62,22 +63,6 @@ pub fn write_temporal(
         _ => return,
     };
     model.write(out, local);
-}
-
-/// The shortest digits that read back as the same float.
-pub fn write_float(out: &mut String, float: f64) {
-    if float == 0.0 || !float.is_finite() || (1e-4..1e15).contains(&float.abs()) {
-        let _ = write!(out, "{float}");
-    } else {
-        write_with_c_exponent(out, &format!("{float:e}"));
-    }
-}
-
-/// Rust's `1.5e7` as C prints it: `1.5e+07`.
-pub(crate) fn write_with_c_exponent(out: &mut String, scientific: &str) {
-    let (digits, exponent) = scientific.split_once('e').unwrap_or((scientific, "0"));
-    let (sign, magnitude) = exponent.strip_prefix('-').map_or(('+', exponent), |magnitude| ('-', magnitude));
-    let _ = write!(out, "{digits}e{sign}{magnitude:0>2}");
 }
 
 pub fn write_binary(out: &mut String, bytes: &[u8], format: BinaryFormat) {

@@ -41,7 +41,14 @@ impl Printer<'_> {
                 Value::Boolean(_) | Value::Number(_) => {
                     format::write_value(self.out, scalar.sql_type, &scalar.value, self.formats);
                 }
-                _ => self.string(&format::to_text(scalar.sql_type, &scalar.value, self.formats)),
+                _ => {
+                    self.out.push('"');
+                    let start = self.out.len();
+                    format::write_value(self.out, scalar.sql_type, &scalar.value, self.formats);
+                    // An output format may hold any character.
+                    let rest = first_escaped(&self.out[start..]).map(|at| self.out.split_off(start + at));
+                    self.end_string(rest.as_deref().unwrap_or_default());
+                }
             },
             VariantValue::Object(object) => {
                 self.container(['{', '}'], object.iter().map(|(key, member)| (Some(key), member)));
@@ -85,22 +92,23 @@ impl Printer<'_> {
         }
     }
 
-    /// Snowflake's sixteen digits, or seventeen where the value needs them.
     fn float(&mut self, float: f64) {
         if float.is_nan() {
             self.out.push_str("NaN");
         } else if float.is_infinite() {
             self.out.push_str(if float < 0.0 { "-Infinity" } else { "Infinity" });
         } else {
-            let usual = format!("{float:.15e}");
-            let exact = if usual.parse() == Ok(float) { usual } else { format!("{float:.16e}") };
-            format::write_with_c_exponent(self.out, &exact);
+            format::write_scientific(self.out, float);
         }
     }
 
-    fn string(&mut self, mut text: &str) {
+    fn string(&mut self, text: &str) {
         self.out.push('"');
-        while let Some(position) = text.bytes().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20)) {
+        self.end_string(text);
+    }
+
+    fn end_string(&mut self, mut text: &str) {
+        while let Some(position) = first_escaped(text) {
             self.out.push_str(&text[..position]);
             let _ = match text.as_bytes()[position] {
                 b'\n' => self.out.write_str("\\n"),
@@ -116,4 +124,17 @@ impl Printer<'_> {
         self.out.push_str(text);
         self.out.push('"');
     }
+}
+
+/// Looks at eight bytes at a time.
+fn first_escaped(text: &str) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let has_below =
+        |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & ONES << 7 != 0;
+    let has = |word: u64, byte: u8| has_below(word ^ (ONES * u64::from(byte)), 1);
+    let words = text.as_bytes().as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    let plain =
+        8 * words.take_while(|&word| !(has_below(word, 0x20) | has(word, b'"') | has(word, b'\\'))).count();
+    let mut rest = text.as_bytes()[plain..].iter();
+    rest.position(|byte| matches!(byte, b'"' | b'\\' | ..0x20)).map(|position| plain + position)
 }
