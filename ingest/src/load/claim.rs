@@ -1,8 +1,9 @@
 //! What the ledger says about one file, and what follows from that for its load.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use moulin_storage::ledger::{
     Consumed, Content, FileKey, FileState, Head, HeadMove, LoadRecord, Scope, UncommittedHeads, Withdrawn,
 };

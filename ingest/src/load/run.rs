@@ -1,12 +1,12 @@
 //! One load of many files. Workers take the files in order, and each fills a partition that its small
 //! files share.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use moulin_formats::{Decoder, Limits};
 use moulin_storage::Store;
 use moulin_storage::ledger::{FileKey, LoadRecord, LoadStatus};

@@ -31,14 +31,10 @@ const READ: OFlags = OFlags::RDONLY
 pub struct LocalFiles {
     /// A real path, which need not exist.
     root: PathBuf,
+    /// That of an internal stage does not depend on where the data folder is.
+    root_url: String,
     guard: Arc<Guard>,
-    internal: Option<Internal>,
-}
-
-struct Internal {
-    /// It does not depend on where the data folder is.
-    url: String,
-    files: Arc<StageFiles>,
+    internal: Option<Arc<StageFiles>>,
 }
 
 /// The folder whose events cover a prefix.
@@ -58,15 +54,15 @@ impl LocalFiles {
         if root.exists() && !root.is_dir() {
             return Err(Error::invalid(format!("'{}' is not a folder.", folder.display())));
         }
-        Ok(Self { root, guard, internal: None })
+        Ok(Self { root_url: file_url(&root.join("")), root, guard, internal: None })
     }
 
-    pub(super) fn internal(root: PathBuf, store: &Store, url: String) -> Self {
-        let internal = Some(Internal { url, files: Arc::clone(store.stage_files()) });
+    pub(super) fn internal(root: PathBuf, store: &Store, root_url: String) -> Self {
         Self {
             guard: Arc::new(Guard::new(vec![root.clone()], [store.dir(), store.shared_dir()])),
             root,
-            internal,
+            root_url,
+            internal: Some(Arc::clone(store.stage_files())),
         }
     }
 
@@ -76,7 +72,7 @@ impl LocalFiles {
 
     /// The URL that every key extends. It ends in `/`.
     pub(super) fn root_url(&self) -> String {
-        self.internal.as_ref().map_or_else(|| file_url(&self.root.join("")), |internal| internal.url.clone())
+        self.root_url.clone()
     }
 
     /// `None` for a key that no local file can have.
@@ -89,7 +85,7 @@ impl LocalFiles {
         let destination = self.path(key).ok_or_else(|| bad_key(key))?;
         let internal =
             self.internal.as_ref().ok_or_else(|| Error::internal("an upload to an external stage"))?;
-        Upload::begin(&internal.files, internal.files.uploads_dir(), key, destination)
+        Upload::begin(internal, internal.uploads_dir(), key, destination)
     }
 
     /// The deepest folder that exists on the way to `prefix`.
@@ -163,7 +159,7 @@ impl LocalFiles {
         key: &str,
         remove: impl FnOnce(&OwnedFd, &str, &Path) -> io::Result<bool>,
     ) -> Result<bool> {
-        let _changing = self.internal.as_ref().map(|internal| internal.files.changing_names());
+        let _changing = self.internal.as_ref().map(|internal| internal.changing_names());
         let key_prefix = folder_of(key);
         let (Some((real, _)), Some(folder)) = (self.find_key(key)?, self.real_folder(key_prefix)?) else {
             return Ok(false);
@@ -236,7 +232,7 @@ impl FileStore for LocalFiles {
             },
         };
         let opened = opened.and_then(|file| match &self.internal {
-            Some(internal) => Ok(Box::new(internal.files.open(file, &path)?) as Box<dyn OpenFile>),
+            Some(internal) => Ok(Box::new(internal.open(file, &path)?) as Box<dyn OpenFile>),
             None => Ok(Box::new(file)),
         });
         present(opened, "open", &path)
@@ -317,7 +313,7 @@ pub(super) fn folder_of(key: &str) -> &str {
 }
 
 pub(super) fn file_url(real: &Path) -> String {
-    format!("file://{}", real.display())
+    ["file://", &real.to_string_lossy()].concat()
 }
 
 fn regular(opened: OwnedFd) -> io::Result<File> {

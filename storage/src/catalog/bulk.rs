@@ -1,4 +1,5 @@
-//! Inserting many rows with few statements, since one for each costs the database more than the row does.
+//! Inserting many rows. PostgreSQL gets them in few statements, since one for each costs it more than the row does.
+//! SQLite gets them one by one, since it would journal every page again for a statement of several.
 //!
 //! The part of the SQL in square brackets is repeated with commas, and each `#` in it becomes a parameter:
 //!
@@ -11,7 +12,8 @@ use std::fmt::Write;
 use foldhash::HashSet;
 use moulin_types::{Error, Result};
 
-use super::sql::{Params, ToParam};
+use super::sql::{Database, Params, ToParam};
+use super::sqlite::{self, database_error};
 use crate::Transaction;
 
 /// They are few, so that every form of a statement stays prepared.
@@ -26,6 +28,13 @@ impl Transaction<'_> {
         shared: Params,
         mut rows: &[[&dyn ToParam; WIDTH]],
     ) -> Result<()> {
+        if let Database::Sqlite(connection) = &self.connection()?.database {
+            let sql = expand(template, shared.len(), 1)?;
+            return sqlite::for_each_row(connection, &sql, shared, rows, |statement| {
+                statement.raw_execute().map(drop).map_err(database_error)
+            })
+            .map(drop);
+        }
         let (mut sql, mut repeats, mut keys) = (String::new(), 0, HashSet::default());
         while !rows.is_empty() {
             // PostgreSQL lets a statement change a row only once.

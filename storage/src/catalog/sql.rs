@@ -109,7 +109,7 @@ pub(super) enum Database {
 }
 
 pub(crate) struct Connection {
-    database: Database,
+    pub(super) database: Database,
     keys: Arc<Keys>,
 }
 
@@ -307,22 +307,17 @@ impl Connection {
         read: impl Fn(&Row) -> Result<T>,
     ) -> Result<Vec<Option<T>>> {
         match &self.database {
-            _ if keys.is_empty() => Ok(Vec::new()),
-            Database::Sqlite(connection) => {
-                let mut statement = connection.prepare_cached(sql).map_err(database_error)?;
-                for (place, param) in (1..).zip(params) {
-                    statement.raw_bind_parameter(place, sqlite::value(*param)).map_err(database_error)?;
-                }
-                let find = |key| {
-                    statement
-                        .raw_bind_parameter(params.len() + 1, sqlite::value(key))
-                        .map_err(database_error)?;
+            Database::Sqlite(connection) => sqlite::for_each_row(
+                connection,
+                sql,
+                params,
+                self::params(keys).as_chunks::<1>().0,
+                |statement| {
                     let mut rows = statement.raw_query();
                     let row = rows.next().map_err(database_error)?;
                     row.map(|row| read(&Row(Cells::Sqlite(row), &self.keys))).transpose()
-                };
-                keys.iter().map(|key| key as _).map(find).collect()
-            }
+                },
+            ),
             Database::Postgres(session) => {
                 let answers = session.query_each(sql, params, &self::params(keys))?;
                 answers

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use moulin_types::{Error, Result};
-use rusqlite::OpenFlags;
 use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
+use rusqlite::{OpenFlags, Statement};
 
 use super::sql::{Cell, Connection, Database, Params, ToParam};
 
@@ -18,9 +18,9 @@ impl Connection {
     pub(crate) fn open_writer(path: &Path) -> Result<Self> {
         let connection = Self::open(path)?;
         connection.run("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
-        // Only a database without pages can be given the means to shrink.
+        // Only a database without pages can be given their size, or the means to shrink.
         if connection.pragma("page_count")? == 0 {
-            connection.run("PRAGMA auto_vacuum = INCREMENTAL")?;
+            connection.run("PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL")?;
         }
         let mode: String = connection.query_one("PRAGMA journal_mode = WAL", &[], |row| row.get(0))?;
         if mode != "wal" {
@@ -29,8 +29,8 @@ impl Connection {
         // The limit shrinks the log again after a burst. Savepoints journal in memory, which keeps
         // table data out of the system's temporary folder.
         connection.run("PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY")?;
-        // 16 MiB, so that a commit of a thousand files writes each page once.
-        connection.run("PRAGMA cache_size = -16384")?;
+        // 16 MiB each, so that a commit of a thousand files writes each page once, and several share a checkpoint.
+        connection.run("PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 2048")?;
         Ok(connection)
     }
 
@@ -122,7 +122,28 @@ pub(super) fn bind<'a>(params: Params<'a>) -> impl rusqlite::Params + 'a {
     rusqlite::params_from_iter(params.iter().map(|param| value(*param)))
 }
 
-pub(super) fn value(param: &dyn ToParam) -> ValueRef<'_> {
+/// Has `run` run the statement for each row, whose values are the parameters after `shared`.
+pub(super) fn for_each_row<T, const WIDTH: usize>(
+    connection: &rusqlite::Connection,
+    sql: &str,
+    shared: Params,
+    rows: &[[&dyn ToParam; WIDTH]],
+    mut run: impl FnMut(&mut Statement) -> Result<T>,
+) -> Result<Vec<T>> {
+    let bind_after = |statement: &mut Statement, taken: usize, params: Params| {
+        let mut places = (taken + 1..).zip(params);
+        places
+            .try_for_each(|(place, param)| statement.raw_bind_parameter(place, value(*param)))
+            .map_err(database_error)
+    };
+    let mut statement = connection.prepare_cached(sql).map_err(database_error)?;
+    bind_after(&mut statement, 0, shared)?;
+    rows.iter()
+        .map(|row| bind_after(&mut statement, shared.len(), row).and_then(|()| run(&mut statement)))
+        .collect()
+}
+
+fn value(param: &dyn ToParam) -> ValueRef<'_> {
     match param.to_param() {
         Cell::Null => ValueRef::Null,
         Cell::Integer(number) => ValueRef::Integer(number),
