@@ -19,7 +19,8 @@ from harness.services.postgres import Postgres
 COMMITS = 4000
 CLIENTS = 8
 SMALL_FILES = 10_000
-LARGE_FILES = 200
+# A hash deals them out, so a few hundred would fall unevenly.
+LARGE_FILES = 1000
 LARGE_FILE_ROWS = 100_000
 
 
