@@ -6,6 +6,8 @@ use super::snappy::Snappy;
 
 /// The quickest level that also codes the literals.
 const ZSTD_LEVEL: i32 = 1;
+/// Three bytes stand for 64 at most.
+const SNAPPY_RATIO_MAX: usize = 21;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Codec {
@@ -31,14 +33,25 @@ impl From<Codec> for Compression {
 
 impl Compressor {
     /// Appends `raw`, compressed, if that saves a quarter.
-    pub fn compress_if_worthwhile(&mut self, codec: Codec, raw: &[u8], out: &mut Vec<u8>) -> bool {
+    pub fn compress_if_worthwhile(&mut self, codec: Codec, raw: &[u8], out: &mut Vec<u8>) -> Option<Codec> {
         let start = out.len();
         self.compress(codec, raw, out);
         let is_worthwhile = out.len() - start <= raw.len() / 4 * 3;
         if !is_worthwhile {
             out.truncate(start);
         }
-        is_worthwhile
+        is_worthwhile.then_some(codec)
+    }
+
+    /// The same with Zstandard, unless Snappy must keep the stored size a guide to the memory that the values take.
+    pub fn compress_strongly(&mut self, raw: &[u8], out: &mut Vec<u8>) -> Option<Codec> {
+        let start = out.len();
+        self.compress_if_worthwhile(Codec::Zstd, raw, out)?;
+        if (out.len() - start) * SNAPPY_RATIO_MAX >= raw.len() {
+            return Some(Codec::Zstd);
+        }
+        out.truncate(start);
+        self.compress_if_worthwhile(Codec::Snappy, raw, out)
     }
 
     /// Appends `raw`, compressed, to `out`.

@@ -177,9 +177,9 @@ fn dictionary_page(
     } else if raw_bytes >= COMPRESSED_DICTIONARY_BYTES_MIN {
         // A sample spares the work on values that do not compress, such as UUIDs.
         let sample = &raw[..COMPRESSED_DICTIONARY_BYTES_MIN];
-        let is_smaller = compressor.compress_if_worthwhile(Codec::Snappy, sample, &mut Vec::new())
-            && compressor.compress_if_worthwhile(Codec::Snappy, &raw, &mut smaller);
-        *codec = is_smaller.then_some(Codec::Snappy);
+        *codec = compressor
+            .compress_if_worthwhile(Codec::Snappy, sample, &mut Vec::new())
+            .and_then(|codec| compressor.compress_if_worthwhile(codec, &raw, &mut smaller));
     }
     let bytes = if codec.is_some() { smaller } else { raw };
     let page = Page::DictionaryPage {

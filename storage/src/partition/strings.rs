@@ -146,12 +146,15 @@ impl StringEncoder {
         let try_compression = self.pages_to_skip == 0 && raw.len() >= COMPRESSED_BYTES_MIN;
         self.pages_to_skip = self.pages_to_skip.saturating_sub(1);
         let long = if self.range.is_some() { LONG_TEXT_BYTES } else { LONG_VARIANT_BYTES };
-        let mut used = self.chunk.codec;
-        let codec = used.unwrap_or(if total >= long * lengths.len() { Codec::Zstd } else { Codec::Snappy });
+        let (mut codec, is_long) = (self.chunk.codec, total >= long * lengths.len());
         pages.add_compressed(&mut self.chunk, presence, Encoding::DELTA_LENGTH_BYTE_ARRAY, |out| {
             if try_compression {
-                if compressor.compress_if_worthwhile(codec, raw, out) {
-                    used = Some(codec);
+                let used = match codec {
+                    None if is_long => compressor.compress_strongly(raw, out),
+                    _ => compressor.compress_if_worthwhile(codec.unwrap_or(Codec::Snappy), raw, out),
+                };
+                if used.is_some() {
+                    codec = used;
                     return Some(raw.len());
                 }
                 if raw.len() >= TELLING_BYTES_MIN {
@@ -161,7 +164,7 @@ impl StringEncoder {
             out.extend_from_slice(raw);
             None
         });
-        self.chunk.codec = used;
+        self.chunk.codec = codec;
     }
 }
 

@@ -258,7 +258,7 @@ fn a_trickle_of_rows_is_one_small_inline_partition() {
 fn views_that_share_one_big_value_do_not_make_one_big_partition() {
     let table = Table::new(&[SqlType::TEXT]);
     let mut random = Random::new(3);
-    let value: String = (0..1 << 17).map(|_| format!("{:016x}", random.next())).collect();
+    let value: String = (0..2 << 20).map(|_| char::from(random.below(128) as u8)).collect();
     let one = StringViewArray::from_iter_values([&value]);
     let shared = arrow::compute::take(&one, &Int64Array::from(vec![0; 16]), None).unwrap();
     let partitions = table.write([vec![shared]]);
@@ -324,7 +324,7 @@ fn a_chunk_keeps_the_codec_of_its_first_compressed_page() {
         StringViewArray::from_iter_values((0..rows).map(text))
     };
     let (repeated, long, short) =
-        (StringViewArray::from(vec!["same"; 8192]), texts(600, 300), texts(8192, 3));
+        (StringViewArray::from(vec!["same"; 8192]), texts(2000, 300), texts(8192, 3));
     let plain = short
         .iter()
         .flatten()
@@ -351,6 +351,14 @@ fn a_chunk_keeps_the_codec_of_its_first_compressed_page() {
         let read = table.read(partition, table.wanted(0, Form::Narrow)).unwrap();
         assert!(read.to_data() == joined(inputs.to_vec()).to_data());
     }
+}
+
+#[test]
+fn nearly_equal_documents_are_not_stored_far_smaller_than_they_are() {
+    let table = Table::new(&[SqlType::TEXT]);
+    let documents = (0..200).map(|row| format!("{row}{}", "the same again ".repeat(1000)));
+    let partition = &table.write([vec![Arc::new(StringViewArray::from_iter_values(documents)) as _]])[0];
+    assert!(partition.bytes > 200 * 15_000 / 22, "{} bytes", partition.bytes);
 }
 
 #[test]
