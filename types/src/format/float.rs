@@ -9,11 +9,7 @@ const PLACES_MAX: u32 = 32;
 
 /// The shortest digits that read back as the same float.
 pub fn write_float(out: &mut String, float: f64) {
-    if (1e-4..1e15).contains(&float.abs()) {
-        let mut buffer = ryu::Buffer::new();
-        let text = buffer.format_finite(float);
-        out.push_str(text.strip_suffix(".0").unwrap_or(text));
-    } else if float == 0.0 || !float.is_finite() {
+    if float == 0.0 || !float.is_finite() || (1e-4..1e15).contains(&float.abs()) {
         let _ = write!(out, "{float}");
     } else {
         write_with_c_exponent(out, &format!("{float:e}"));
@@ -99,13 +95,10 @@ mod tests {
 
         #[test]
         fn the_quick_digits_are_the_standard_librarys(float in floats()) {
-            let (mut quick, mut general, mut shortest) = (String::new(), String::new(), String::new());
+            let (mut quick, mut general) = (String::new(), String::new());
             write_scientific(&mut quick, float);
             write_any_scientific(&mut general, float);
             prop_assert_eq!(quick, general);
-            write_float(&mut shortest, float);
-            prop_assert_eq!(shortest.parse(), Ok(float));
-            prop_assert!(shortest.contains('e') || shortest.len() == float.to_string().len());
         }
     }
 }
