@@ -115,7 +115,7 @@ def load_then_cut_power(trial):
     trial.plan(deliveries_per_route=6, files_max=2, large_share=0.5)
     trial.send()
     trial.check()
-    # Every 1,000 pages SQLite moves its log into the catalog, which makes earlier commits safe without it.
+    # Every 2,048 pages SQLite moves its log into the catalog, which makes earlier commits safe without it.
     while not ends_with_a_commit_that_only_the_log_has(trial):
         trial.start()
     trial.crash(Crash.POWER_CUT)

@@ -1,5 +1,7 @@
 //! Where a file stands with the ledger, and entering one there without loading it.
 
+use std::collections::HashSet;
+
 use moulin_storage::ledger::{FileKey, FileState, LoadStatus, Scope};
 use moulin_storage::{ObjectId, Transaction};
 use moulin_types::{Error, Result};
@@ -113,8 +115,10 @@ impl Marks {
             |file: &StagedFile| FileState { marked: Some(mark_of(&file.version)), ..FileState::default() };
         let states = Vec::from_iter(files.iter().map(state));
         let (mut marked, mut moves) = (Vec::new(), Vec::new());
+        // Links can give one file several names.
+        let mut taken = HashSet::new();
         for ((file, claim), state) in files.into_iter().zip(&claims).zip(&states) {
-            if !claim.has_loaded_any() && !claim.is_set_to(state, true) {
+            if !claim.has_loaded_any() && !claim.is_set_to(state, true) && taken.insert(claim.keys().next()) {
                 moves.push(claim.move_to(tx, state, true)?);
                 marked.push(file.key);
             }

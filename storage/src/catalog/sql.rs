@@ -20,6 +20,8 @@ use super::postgres::{Address, Purpose, Session};
 use super::sqlite::{self, bind, database_error};
 use crate::encryption::{Keys, is_sealed_text};
 
+const PIPELINED_QUERIES_MAX: usize = 512;
+
 /// A value on its way into or out of the database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Cell<'a> {
@@ -298,7 +300,7 @@ impl Connection {
     }
 
     /// [`query_opt`](Self::query_opt) for each key, which is the parameter after `params`. It binds the others once,
-    /// and waits for a server once. An IN list would tempt a planner to scan all that the other parameters select.
+    /// and waits for a server once for hundreds. An IN list would tempt a planner to scan all that the other parameters select.
     pub(crate) fn look_up<T>(
         &self,
         sql: &str,
@@ -319,11 +321,13 @@ impl Connection {
                 },
             ),
             Database::Postgres(session) => {
-                let answers = session.query_each(sql, params, &self::params(keys))?;
-                answers
-                    .iter()
-                    .map(|rows| rows.first().map(|cells| read(&self.row(cells))).transpose())
-                    .collect()
+                let mut found = Vec::with_capacity(keys.len());
+                for keys in keys.chunks(PIPELINED_QUERIES_MAX) {
+                    for rows in session.query_each(sql, params, &self::params(keys))? {
+                        found.push(rows.first().map(|cells| read(&self.row(cells))).transpose()?);
+                    }
+                }
+                Ok(found)
             }
         }
     }

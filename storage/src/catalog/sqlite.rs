@@ -29,7 +29,7 @@ impl Connection {
         // The limit shrinks the log again after a burst. Savepoints journal in memory, which keeps
         // table data out of the system's temporary folder.
         connection.run("PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY")?;
-        // 16 MiB each, so that a commit of a thousand files writes each page once, and several share a checkpoint.
+        // So that a commit of a thousand files writes each page once, and several share a checkpoint.
         connection.run("PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 2048")?;
         Ok(connection)
     }

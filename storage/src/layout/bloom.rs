@@ -11,7 +11,7 @@ use super::values::{Plain, for_each_value};
 /// About one look-up in 800 finds the bits of a value that is not there.
 const BITS_PER_VALUE: usize = 14;
 const PROBES: usize = 9;
-/// Two such pieces fill a page of the catalog, encrypted or not.
+/// Such a piece takes under 2 KB, and so needs no overflow page in the catalog, encrypted or not.
 const VALUES_PER_PIECE: usize = 1024;
 
 /// Adds the hash of each value that is not NULL. The values are in the form in which queries compare them.

@@ -7,7 +7,8 @@ use rustix::fs::{FallocateFlags, fallocate};
 use crate::{Store, durable};
 
 const BALLAST_FILE: &str = "ballast";
-const BALLAST_BYTES: u64 = 8 << 20;
+/// Twice what the catalog's log grows to before its space is used again.
+const BALLAST_BYTES: u64 = 32 << 20;
 
 impl Store {
     /// A file system that cannot set space aside goes without.
