@@ -21,9 +21,6 @@ use parquet::schema::types::{Type, TypePtr};
 use super::Output;
 use crate::binary::BinaryOptions;
 
-/// A column with more distinct values than this holds gains little from a dictionary, which is slow to fill.
-const DICTIONARY_BYTES_MAX: usize = 128 << 10;
-
 pub(super) type ParquetFile = SerializedFileWriter<Output>;
 
 pub(super) struct ParquetEncoder {
@@ -60,8 +57,7 @@ impl ParquetEncoder {
         }
         let schema = Arc::new(Schema::new(fields));
         let root = parquet_schema(&schema, columns).map_err(Error::internal)?;
-        let properties = WriterProperties::builder().set_compression(compression);
-        let properties = Arc::new(properties.set_dictionary_page_size_limit(DICTIONARY_BYTES_MAX).build());
+        let properties = Arc::new(WriterProperties::builder().set_compression(compression).build());
         Ok(Self { columns: columns.to_vec(), schema, root, properties, compression })
     }
 

@@ -12,8 +12,6 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::NewFile;
 
-const WAITING_BYTES_MAX: usize = 16 << 20;
-
 /// A file on its way in. Nobody sees it until [`finish`](Self::finish), and dropping it leaves nothing.
 pub struct Upload {
     files: Arc<StageFiles>,
@@ -21,8 +19,6 @@ pub struct Upload {
     path: TempPath,
     key: String,
     destination: PathBuf,
-    /// Since the disk was last asked to catch up.
-    waiting_bytes: usize,
 }
 
 impl Upload {
@@ -36,13 +32,13 @@ impl Upload {
         let (file, path) =
             NamedTempFile::new_in(scratch_dir).map_err(|error| failed(key, error))?.into_parts();
         let out = files.writer(file, &destination)?;
-        Ok(Self { files: Arc::clone(files), out, path, key: key.to_owned(), destination, waiting_bytes: 0 })
+        Ok(Self { files: Arc::clone(files), out, path, key: key.to_owned(), destination })
     }
 
     /// Puts the file in place durably. Returns false, having changed nothing, if the key is taken and
     /// `overwrite` is not set.
     pub fn finish(self, overwrite: bool) -> Result<bool> {
-        let Self { files, mut out, path, key, destination, .. } = self;
+        let Self { files, mut out, path, key, destination } = self;
         let failed = |error| failed(&key, error);
         let folder = destination.parent().expect("a key lies below its stage's folder");
         durable::sync_file(&out.finish().map_err(failed)?).map_err(failed)?;
@@ -64,11 +60,7 @@ impl Upload {
 
 impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.waiting_bytes >= WAITING_BYTES_MAX {
-            self.waiting_bytes = 0;
-            start_writeback(&self.path);
-        }
-        self.out.write(bytes).inspect(|written| self.waiting_bytes += written)
+        self.out.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -81,20 +73,6 @@ impl NewFile for Upload {
         Self::finish(*self, overwrite)
     }
 }
-
-/// Lets the disk work while more arrives. It promises nothing, and leaves any error for the sync to report.
-#[cfg(target_os = "linux")]
-fn start_writeback(path: &Path) {
-    if let Ok(file) = fs::File::open(path) {
-        // SAFETY: the descriptor is open for as long as `file` lives, and the call takes no memory.
-        unsafe {
-            libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(&file), 0, 0, libc::SYNC_FILE_RANGE_WRITE)
-        };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn start_writeback(_: &Path) {}
 
 pub(super) fn failed(key: &str, error: io::Error) -> Error {
     match error.kind() {
