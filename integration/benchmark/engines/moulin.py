@@ -57,6 +57,8 @@ def load(job: Job, stage: str | None = None) -> Result:
     settings = {
         "MOULIN_THREADS": str(job.threads),
         "MOULIN_ADOPT_PARQUET_PAGES": str(job.dataset.may_adopt).lower(),
+        # Only the check uses it, for the distinct comments of a large file.
+        "MOULIN_QUERY_MEMORY": "12 GiB",
     }
     server = Server(job.moulin_binary, job.output / "data", job.source.parent, job.output / "log", settings)
     server.start()
