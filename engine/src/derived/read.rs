@@ -45,25 +45,25 @@ pub(crate) fn open(context: &StatementContext, reader: &Reader, object: Object) 
 
 /// Fails for a dynamic table that has yet to get its first rows, which would pass for an empty one.
 pub(crate) fn check_filled(reader: &Reader, table: &Object) -> Result<()> {
-    if table.kind != ObjectKind::DynamicTable || reader.refresh_state(table.id)?.contents.is_some() {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "Dynamic Table '{}' is not initialized. Please run a manual refresh or wait for a scheduled refresh before \
-         querying.",
-        table.name
-    )))
+    check_filled_at(reader, table, u64::MAX)
 }
 
-/// The same for a version in the past.
+/// The same as of a version.
 pub(crate) fn check_filled_at(reader: &Reader, table: &Object, version: u64) -> Result<()> {
-    check_filled(reader, table)?;
+    if table.kind != ObjectKind::DynamicTable {
+        return Ok(());
+    }
     match reader.refresh_state(table.id)?.contents {
-        Some(contents) if version < contents.first_version => Err(Error::new(
+        Some(contents) if contents.first_version <= version => Ok(()),
+        Some(_) => Err(Error::new(
             ErrorCode::NoHistory,
             format!("Dynamic Table '{}' had not been initialized at the requested time.", table.name),
         )),
-        _ => Ok(()),
+        None => Err(Error::invalid(format!(
+            "Dynamic Table '{}' is not initialized. Please run a manual refresh or wait for a scheduled refresh before \
+             querying.",
+            table.name
+        ))),
     }
 }
 

@@ -94,6 +94,7 @@ impl Claim {
         let essence = |head: &Head| (head.generation, head.state.loaded, head.state.failed);
         let mut present = Self::heads_now(reader, claims)?.into_iter();
         let holds = |claim: &&Self| {
+            // `all` would stop early, and leave this claim's other heads to the next.
             let pairs = claim.heads.iter().zip(&mut present);
             pairs.filter(|((.., then), now)| then.as_ref().map(essence) != now.as_ref().map(essence)).count()
                 == 0

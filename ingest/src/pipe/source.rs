@@ -103,8 +103,7 @@ impl Source {
 
     /// For each file, whether the pipe has dealt with this very version.
     pub(super) fn are_seen(&self, reader: &Reader, pipe: PipeKey, files: &[Sighting]) -> Result<Vec<bool>> {
-        let root = self.location.stage.root_url();
-        let urls = Vec::from_iter(files.iter().map(|(key, _)| [root.as_str(), key].concat()));
+        let urls = Vec::from_iter(files.iter().map(|(key, _)| self.url(key)));
         let stamps = files.iter().zip(reader.seen_stamps(pipe, &urls)?);
         Ok(stamps.map(|((_, version), seen)| seen.is_some_and(|seen| seen == version.stamp())).collect())
     }

@@ -65,6 +65,11 @@ impl Reader {
         self.connection.look_up(sql, params, keys, read)
     }
 
+    /// For each key, whether [`look_up`](Self::look_up) finds a row.
+    pub(crate) fn have_rows(&self, sql: &str, params: Params, keys: &[impl ToParam]) -> Result<Vec<bool>> {
+        Ok(self.look_up(sql, params, keys, |_| Ok(()))?.iter().map(Option::is_some).collect())
+    }
+
     pub(crate) fn query_one<T>(
         &self,
         sql: &str,

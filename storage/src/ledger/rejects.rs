@@ -65,13 +65,11 @@ impl Reader {
         let sql = "SELECT 1 FROM load_rejects WHERE mark = ?1 AND first_partition = ?2";
         Ok(self.query_opt(sql, &[&rejects.load.mark, &rejects.partitions.start], |_| Ok(()))?.is_some())
     }
-}
 
-impl Reader {
     /// For each URL, whether the table holds the errors of a skipped file under it.
     pub fn are_skipped(&self, table: ObjectId, urls: &[&str]) -> Result<Vec<bool>> {
         let sql = "SELECT 1 FROM load_rejects WHERE table_id = ?1 AND skipped_url = ?2";
-        Ok(self.look_up(sql, &[&table], urls, |_| Ok(()))?.iter().map(Option::is_some).collect())
+        self.have_rows(sql, &[&table], urls)
     }
 }
 

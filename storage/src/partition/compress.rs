@@ -12,7 +12,7 @@ const SNAPPY_RATIO_MAX: usize = 21;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Codec {
     Snappy,
-    /// Takes over twice as long, for a third fewer bytes.
+    /// Slower, and smaller.
     Zstd,
 }
 

@@ -186,7 +186,7 @@ impl Reader {
     /// One answer for each stamp.
     pub fn in_baseline(&self, pipe: PipeKey, stamps: &[String]) -> Result<Vec<bool>> {
         let sql = "SELECT 1 FROM pipe_baseline WHERE pipe_key = ?1 AND stamp = ?2";
-        Ok(self.look_up(sql, &[&pipe.0], stamps, |_| Ok(()))?.iter().map(Option::is_some).collect())
+        self.have_rows(sql, &[&pipe.0], stamps)
     }
 
     /// `None` once the baseline is whole.

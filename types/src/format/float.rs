@@ -34,7 +34,7 @@ fn write_any_scientific(out: &mut String, float: f64) {
     write_with_c_exponent(out, &exact);
 }
 
-/// Its digits and their exponent, where 128-bit integers give them exactly. That is ten times as quick.
+/// Its digits and their exponent, where 128-bit integers give them exactly.
 fn usual_digits(magnitude: f64) -> Option<(u64, i32)> {
     let (bits, leading_bit) = (magnitude.to_bits(), 1 << MANTISSA_BITS);
     let (mantissa, power) = (bits % leading_bit + leading_bit, (bits >> MANTISSA_BITS) as i32 - 1023);
